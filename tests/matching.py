@@ -1,6 +1,7 @@
 """What it means for a result to match a framework's."""
 
 import numpy as np
+import torch
 
 # Allowed beyond twice the framework's error, in units in the last place of the largest output.
 SLACK_ULPS = 4
@@ -18,19 +19,22 @@ def assert_matches(actual, reference, truth):
     """
     dtype = _dtype_name(reference)
     assert _dtype_name(actual) == dtype, f"the dtype is {_dtype_name(actual)}, not {dtype}"
-    actual, reference = _to_numpy(actual), _to_numpy(reference)
-    assert actual.shape == reference.shape, f"the shape is {actual.shape}, not {reference.shape}"
+    shape, expected_shape = tuple(actual.shape), tuple(reference.shape)
+    assert shape == expected_shape, f"the shape is {shape}, not {expected_shape}"
     if dtype not in _EPSILON:
-        np.testing.assert_array_equal(actual, reference)
+        np.testing.assert_array_equal(_to_numpy(actual), _to_numpy(reference))
         return
 
-    finite = np.isfinite(reference) & np.isfinite(actual)
-    np.testing.assert_array_equal(actual[~finite], reference[~finite], "NaN or infinities differ")
-    truth = _to_numpy(truth)
-    truth = np.where(np.isfinite(truth), truth, reference)[finite]
-    error = np.abs(actual[finite] - truth).max(initial=0)
-    own_error = np.abs(reference[finite] - truth).max(initial=0)
-    ulp = max(np.abs(truth).max(initial=0) * _EPSILON[dtype], _SUBNORMAL[dtype])
+    # On the result's own device: a benchmark's tensors would take the host many seconds.
+    place = actual.device if isinstance(actual, torch.Tensor) else "cpu"
+    actual, reference, truth = (_to_float64(x, place) for x in (actual, reference, truth))
+    finite = reference.isfinite() & actual.isfinite()
+    np.testing.assert_array_equal(
+        _to_numpy(actual[~finite]), _to_numpy(reference[~finite]), "NaN or infinities differ"
+    )
+    truth = truth.where(truth.isfinite(), reference)[finite]
+    error, own_error = _largest(actual[finite] - truth), _largest(reference[finite] - truth)
+    ulp = max(_largest(truth) * _EPSILON[dtype], _SUBNORMAL[dtype])
     assert error <= 2 * own_error + SLACK_ULPS * ulp, (
         f"the error is {error:.3g}, the framework's {own_error:.3g}, and one ulp {ulp:.3g}"
     )
@@ -41,9 +45,14 @@ def _dtype_name(values):
 
 
 def _to_numpy(values):
-    """Floats come back as float64, which holds them all exactly."""
-    is_float = _dtype_name(values) in _EPSILON
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        return (values.double() if is_float else values).numpy()
-    return np.asarray(values, np.float64 if is_float else None)
+    return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
+
+
+def _to_float64(values, place):
+    if not isinstance(values, torch.Tensor):
+        values = torch.from_numpy(np.array(values, np.float64))
+    return values.detach().to(place, torch.float64)
+
+
+def _largest(values):
+    return values.abs().max().item() if values.numel() else 0.0

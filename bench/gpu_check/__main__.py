@@ -24,7 +24,6 @@ from bench.workloads import WORKLOADS
 
 # With the time to install the wheel and to start, this stays under eight minutes.
 _PART_SECONDS = 420
-_TIMING_PARTS = 3
 _REHEARSAL_ARCH = "sm_90"
 
 
@@ -35,7 +34,7 @@ class Part:
     job_seconds: float = 180
 
 
-def _parts(device: str, arch: str) -> dict[str, Part]:
+def _parts(device: str, arch: str, lock: Path) -> dict[str, Part]:
     cores = min(len(os.sched_getaffinity(0)), 8)
     tests = [Job(f.stem, partial(suites.run_test_file, f, device)) for f in suites.test_files()]
     comparisons = [
@@ -47,13 +46,12 @@ def _parts(device: str, arch: str) -> dict[str, Part]:
         for tool in plans.SANITIZER_TOOLS
         for name in SCHEDULES
     ]
-    timings = [Job(name, partial(timing.time_workload, name, device)) for name in WORKLOADS]
+    timings = [Job(name, partial(timing.time_workload, name, device, lock)) for name in WORKLOADS]
     return {
         "tests": Part(tests, cores, _PART_SECONDS),
         "simulator": Part(comparisons, cores),
         "sanitizer": Part(sanitized, cores),
-        # A timing has the GPU to itself.
-        **{f"timing-{i + 1}": Part(timings[i::_TIMING_PARTS], 1) for i in range(_TIMING_PARTS)},
+        "timing": Part(timings, cores, _PART_SECONDS),
     }
 
 
@@ -93,7 +91,7 @@ def _run_part(name: str, part: Part, jobs: Sequence[Job], report: Report) -> boo
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
-    names = ", ".join(_parts("sim", _REHEARSAL_ARCH))
+    names = ", ".join(_parts("sim", _REHEARSAL_ARCH, Path()))
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {names}; by default all")
     parser.add_argument(
         "--device", choices=("cuda", "sim"), default="cuda", help="sim rehearses with no GPU"
@@ -117,7 +115,7 @@ def main() -> int:
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU; --device sim rehearses without one")
     machine = _describe_machine(arguments.device)
-    parts = _parts(arguments.device, machine["arch"])
+    parts = _parts(arguments.device, machine["arch"], arguments.output_dir / ".lock")
     chosen = {}
     for name in arguments.parts or parts:
         if name not in parts:

@@ -1,6 +1,7 @@
 """The results as files: one JSON object a part, and a table of all the parts in the folder."""
 
 import json
+import statistics
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -52,6 +53,10 @@ class Report:
 
 def _rows(results: list[dict[str, Any]]) -> list[list[str]]:
     rows = [{"job": r["name"], "outcome": r["outcome"], **_cells(r["figures"])} for r in results]
+    if timed := [r["figures"] for r in results if "gpu_microseconds" in r["figures"]]:
+        ratios = zip(*map(_ratios, timed), strict=True)
+        means = _ratio_cells(*map(statistics.geometric_mean, ratios))
+        rows.append({"job": f"geometric mean of {len(timed)}", **means})
     columns = list(dict.fromkeys(column for row in rows for column in row))
     return [columns, *([row.get(column, "") for column in columns] for row in rows)]
 
@@ -61,12 +66,20 @@ def _cells(figures: Figures) -> dict[str, str]:
         return {
             **{f"{name} us": f"{time:.1f}" for name, time in times.items()},
             "kfuse GB/s": f"{figures['bytes'] / times['kfuse'] / 1e3:.0f}",
-            "of copy": f"{times['copy'] / times['kfuse']:.0%}",
-            "vs inductor": f"{times['inductor'] / times['kfuse']:.2f}x",
+            **_ratio_cells(*_ratios(figures)),
         }
     if times := figures.get("rehearsal_microseconds"):
         return {name: f"({time:.0f} us, no GPU)" for name, time in times.items()}
     return {name.replace("_", " "): str(value) for name, value in figures.items()}
+
+
+def _ratios(figures: Figures) -> tuple[float, float]:
+    times = figures["gpu_microseconds"]
+    return times["copy"] / times["kfuse"], times["inductor"] / times["kfuse"]
+
+
+def _ratio_cells(of_copy: float, against_inductor: float) -> dict[str, str]:
+    return {"of copy": f"{of_copy:.0%}", "vs inductor": f"{against_inductor:.2f}x"}
 
 
 def _align(rows: list[list[str]]) -> list[str]:

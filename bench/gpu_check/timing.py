@@ -1,14 +1,17 @@
 """Times a workload under kfuse, beside eager PyTorch, TorchInductor and a plain copy."""
 
+import fcntl
 import itertools
 import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch._inductor.compile_fx import compile_fx
 from torch.utils._pytree import tree_leaves
 
 from bench.gpu_check.cases import small_rows
@@ -33,6 +36,9 @@ class _Gpu:
         self.rows = WORKLOADS[name].rows
         self.l2_bytes: int = torch.cuda.get_device_properties(0).L2_cache_size
 
+    def finish(self) -> None:
+        torch.cuda.synchronize()
+
     def microseconds(self, call: Callable[[], object]) -> float:
         start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
         # The GPU idles while the launches queue up, which keeps the host's share out of the time.
@@ -54,29 +60,47 @@ class _Rehearsal:
         self.rows = small_rows(WORKLOADS[name])
         self.l2_bytes = 1 << 14
 
+    def finish(self) -> None:
+        """The host's work is done when a call returns."""
+
     def microseconds(self, call: Callable[[], object]) -> float:
         start = time.perf_counter()
         call()
         return (time.perf_counter() - start) * 1e6
 
 
-def time_workload(name: str, device: str, scratch: Path) -> Figures:
-    """Median times. There are none for a workload whose result does not match eager's."""
+def time_workload(name: str, device: str, lock: Path, scratch: Path) -> Figures:
+    """Median times. There are none for a workload whose result does not match eager's.
+
+    Jobs compile side by side, and use the device only while they hold `lock`.
+    """
     stand = _Gpu(name) if device == "cuda" else _Rehearsal(name)
     workload = WORKLOADS[name]
-    fused = compiled(workload.fn, device=device)
-    inductor = torch.compile(workload.fn, backend="inductor", dynamic=False)
+    with lock.open("w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        inputs = workload.inputs(stand.rows, stand.place)
+        stand.finish()
 
-    inputs = workload.inputs(stand.rows, stand.place)
-    moved = _bytes(inputs) + _bytes(_check(fused, workload.fn, inputs))
-    # A copy of half the bytes reads and writes as many as the workload must.
-    block = torch.randint(256, (moved // 2,), dtype=torch.uint8, device=stand.place)
-    medians = {
-        "kfuse": _median(stand, fused, inputs),
-        "eager": _median(stand, workload.fn, inputs),
-        "inductor": _median(stand, inductor, inputs),
-        "copy": _median(stand, torch.clone, [block]),
-    }
+        # Inductor picks among its kernels by timing them in the first call, so that needs the lock.
+        def inductor_out_of_turn(graph: torch.fx.GraphModule, examples: list[Any]) -> Any:
+            fcntl.flock(turn, fcntl.LOCK_UN)
+            code = compile_fx(graph, examples)
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            return code
+
+        inductor = torch.compile(workload.fn, backend=inductor_out_of_turn, dynamic=False)
+        inductor(*inputs)
+        fused = compiled(workload.fn, device=device)
+        moved = _bytes(inputs) + _bytes(_check(fused, workload.fn, inputs))
+        # A copy of half the bytes reads and writes as many as the workload must.
+        block = torch.randint(256, (moved // 2,), dtype=torch.uint8, device=stand.place)
+        medians = {
+            "kfuse": _median(stand, fused, inputs),
+            "eager": _median(stand, workload.fn, inputs),
+            "inductor": _median(stand, inductor, inputs),
+            "copy": _median(stand, torch.clone, [block]),
+        }
+        torch.cuda.empty_cache()
     unit = "gpu_microseconds" if device == "cuda" else "rehearsal_microseconds"
     return {"rows": stand.rows, "bytes": moved, unit: medians}
 

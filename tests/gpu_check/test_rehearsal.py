@@ -36,7 +36,7 @@ def test_every_part_passes_and_is_labelled_a_rehearsal(tmp_path):
     compared = figures["simulator"]["lstm_cell"]
     assert compared["equal"] == compared["elements"] == 2 * 8 * 1024
     assert len(figures["sanitizer"]) == len(SCHEDULES)
-    timed = figures["timing-1"]["lstm_cell"]
+    timed = figures["timing"]["lstm_cell"]
     assert timed["bytes"] == 4 * 8 * (4096 + 3 * 1024)
     assert set(timed["rehearsal_microseconds"]) == {"kfuse", "eager", "inductor", "copy"}
     assert "gpu_microseconds" not in timed

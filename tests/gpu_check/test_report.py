@@ -5,8 +5,9 @@ from bench.gpu_check.report import Report
 def test_the_table_joins_the_parts_of_separate_runs_and_leaves_rehearsals_out(tmp_path):
     times = {"kfuse": 100.0, "eager": 400.0, "inductor": 125.0, "copy": 90.0}
     timed = Result("gelu", "passed", {"rows": 8, "bytes": 270_000_000, "gpu_microseconds": times})
-    Report(tmp_path, "cuda", {"card": "A"}).save("timing-1", [timed, Result("rope")])
-    Report(tmp_path, "sim", {"card": "none"}).save("timing-1", [Result("rehearsed")])
+    slower = Result("norm", "passed", {**timed.figures, "gpu_microseconds": times | {"kfuse": 400}})
+    Report(tmp_path, "cuda", {"card": "A"}).save("timing", [timed, slower, Result("rope")])
+    Report(tmp_path, "sim", {"card": "none"}).save("timing", [Result("rehearsed")])
     Report(tmp_path, "cuda", {"card": "B"}).save("tests", [Result("all", "passed", {"passed": 3})])
 
     assert (tmp_path / "gpu-table.txt").read_text().splitlines() == [
@@ -18,9 +19,20 @@ def test_the_table_joins_the_parts_of_separate_runs_and_leaves_rehearsals_out(tm
         "",
         "card A",
         "",
-        "## timing-1",
-        "job   outcome  kfuse us  eager us  inductor us  copy us  kfuse GB/s  of copy  vs inductor",
-        "gelu  passed   100.0     400.0     125.0        90.0     2700        90%      1.25x",
-        "rope  not run",
+        "## timing",
+        (
+            "job                  outcome  kfuse us  eager us  inductor us  copy us  kfuse GB/s  "
+            "of copy  vs inductor"
+        ),
+        (
+            "gelu                 passed   100.0     400.0     125.0        90.0     2700        "
+            "90%      1.25x"
+        ),
+        (
+            "norm                 passed   400.0     400.0     125.0        90.0     675         "
+            "22%      0.31x"
+        ),
+        "rope                 not run",
+        f"{'geometric mean of 2':84}45%      0.62x",
         "",
     ]

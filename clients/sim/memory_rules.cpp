@@ -55,10 +55,14 @@ void take_ordering(Decoder& decoder) {
   decoder.take_one_of({"cta", "cluster", "gpu", "sys"});
 }
 
-Mode take_access_mode(Decoder& decoder) {
-  take_ordering(decoder);
+// Of a load or a store: an atomic has none.
+void take_cache_operator(Decoder& decoder) {
   decoder.take_one_of({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});
   decoder.take_all_starting_with("L1::");
+}
+
+Mode take_access_mode(Decoder& decoder) {
+  take_ordering(decoder);
   decoder.take_all_starting_with("L2::");
   Mode mode{.type = decoder.take_type(), .space = decoder.take_space()};
   if (const std::optional<size_t> vector = decoder.take_one_of({"v2", "v4", "v8"})) {
@@ -70,6 +74,7 @@ Mode take_access_mode(Decoder& decoder) {
 
 void decode_load(Decoder& decoder) {
   decoder.take("nc");
+  take_cache_operator(decoder);
   const Mode mode = take_access_mode(decoder);
   const Slots results = decoder.results(mode.count);
   const Pointer pointer = decoder.pointer();
@@ -78,6 +83,7 @@ void decode_load(Decoder& decoder) {
 }
 
 void decode_store(Decoder& decoder) {
+  take_cache_operator(decoder);
   const Mode mode = take_access_mode(decoder);
   const Pointer pointer = decoder.pointer();
   const auto make = []<typename T>(T) -> Handler {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/schedule/flatten.h"
+
 namespace kfuse {
 
 std::string spell_literal(Scalar value) {
@@ -55,6 +57,16 @@ std::string Names::index(const Expr& expr) const {
   return format_sum(expr, [&](const Atom& part) { return atom(part); });
 }
 
+std::string Names::index_at_first_element(const Expr& expr) const {
+  Expr rest = expr;
+  for (const Term& term : expr.terms()) {
+    const Atom& first = *term.factors.front();
+    if (first.kind == Atom::Kind::kVariable && first.id == kElementVariable)
+      rest += -Expr::of(term);
+  }
+  return index(rest);
+}
+
 std::string Names::condition(const Expr& expr) const {
   const Expr varying = expr - expr.constant_term();
   if (expr.terms().empty() || expr.terms().front().coefficient > 0) {
@@ -77,13 +89,18 @@ std::string Names::atom(const Atom& atom) const {
   const auto call = [&](std::string_view function) {
     return fmt::format("{}({}, {})", function, index(atom.left), index(atom.right));
   };
+  const auto divided = [&](std::string_view member, std::string_view function) {
+    const auto named = divisions_.find({atom.left, atom.right});
+    return named == divisions_.end() ? call(function) : fmt::format("{}.{}", named->second, member);
+  };
   switch (atom.kind) {
     case Atom::Kind::kSymbol:
       return fmt::format("s{}", std::ranges::find(symbol_ids_, atom.id) - symbol_ids_.begin());
     case Atom::Kind::kVariable:
       return atom.id < kFirstSubscript ? kVariables[atom.id] : subscripts_.at(atom.id);
-    case Atom::Kind::kFloorDiv: return call(is_unsigned ? "udiv" : "floor_div<Index>");
-    case Atom::Kind::kMod: return call(is_unsigned ? "umod" : "floor_mod");
+    case Atom::Kind::kFloorDiv:
+      return divided("quotient", is_unsigned ? "udiv" : "floor_div<Index>");
+    case Atom::Kind::kMod: return divided("remainder", is_unsigned ? "umod" : "floor_mod");
     case Atom::Kind::kMin: return call("minimum<Index>");
     case Atom::Kind::kMax: return call("maximum<Index>");
   }

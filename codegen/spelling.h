@@ -1,6 +1,8 @@
 // How the IR's values and indices are written in CUDA.
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include <map>
 #include <span>
 #include <string>
@@ -21,8 +23,14 @@ class Names {
 
   const std::string& buffer(int position) const { return buffers_[position]; }
   void name_subscript(int variable, std::string name) { subscripts_[variable] = std::move(name); }
+  // Of a Division, which then stands for the quotient and the remainder.
+  void name_division(const Expr& dividend, const Expr& divisor, std::string name) {
+    divisions_[{dividend, divisor}] = std::move(name);
+  }
   // An expression over the variables of flatten.h and the named subscripts, of type Index.
   std::string index(const Expr& expr) const;
+  // The same before the loop over a vector's elements, if only its terms use the element.
+  std::string index_at_first_element(const Expr& expr) const;
   // That `expr` is at least 0.
   std::string condition(const Expr& expr) const;
   std::string condition(const Guard& guard) const;
@@ -33,6 +41,7 @@ class Names {
   std::vector<std::string> buffers_;
   std::vector<int> symbol_ids_;
   std::map<int, std::string> subscripts_;
+  absl::flat_hash_map<std::pair<Expr, Expr>, std::string> divisions_;
 };
 
 }  // namespace kfuse

@@ -10,7 +10,12 @@ using enum Instruction::Kind;
 
 StatementWriter::StatementWriter(const VectorCode& code, const Sweeps& sweeps, Names names,
                                  std::optional<int> held, std::string_view suffix)
-    : code_(code), sweeps_(sweeps), names_(std::move(names)), held_(held), suffix_(suffix) {
+    : code_(code),
+      sweeps_(sweeps),
+      names_(std::move(names)),
+      divisions_(code.body, names_),
+      held_(held),
+      suffix_(suffix) {
   for (int k = 0; k < std::ssize(code.body); ++k) {
     if (at(k).kind == kSubscript) names_.name_subscript(at(k).variable, value(k));
   }
@@ -56,9 +61,9 @@ std::string StatementWriter::loads(std::span<const int> instructions,
     const bool is_stashed = code_.placements[k].stash && std::ranges::count(stashed, k) > 0;
     const bool is_declared = held_ && !code_.placements[k].is_per_row;
     add_line(text, "{}{} = {};", is_declared ? "" : "const " + hoisted_type(k) + " ", hoisted(k),
-             is_stashed
-                 ? fmt::format("load<{}, {}, false>({})", code_.width, widest(k), stash_slot(k))
-                 : hoisted_expression(k));
+             is_stashed ? fmt::format("load<{}, {}, false>({})", code_.width, code_.widest(k),
+                                      stash_slot(k))
+                        : hoisted_expression(k));
   }
   return text;
 }
@@ -68,7 +73,7 @@ std::string StatementWriter::stashes(std::span<const int> instructions,
   std::string text;
   for (const int k : instructions) {
     if (!code_.placements[k].stash || std::ranges::count(stashed, k) > 0) continue;
-    add_line(text, "store<{}>({}, {});", widths(widest(k)), stash_slot(k), hoisted(k));
+    add_line(text, "store<{}>({}, {});", widths(code_.widest(k)), stash_slot(k), hoisted(k));
   }
   return text;
 }
@@ -78,9 +83,11 @@ std::string StatementWriter::computations(std::span<const int> instructions, std
   std::string before;
   std::string body;
   std::string after;
+  std::vector<const Instruction*> in_loop;
   for (const int k : instructions) {
     const Instruction& x = at(k);
     if (is_hoisted(k) || x.kind == kConstant) continue;
+    in_loop.push_back(&x);
     const std::string operand = x.operands.empty() ? "" : value(x.operands[0]);
     if (x.kind == kReduce || x.kind == kReduceRows) {
       const std::string sum = x.kind == kReduceRows ? value(k)
@@ -115,7 +122,11 @@ std::string StatementWriter::computations(std::span<const int> instructions, std
       add_line(body, "const {} v{} = {};", type(k), k, expression(k));
     }
   }
-  return before + for_each_element(body) + after;
+  const auto [divisions, moves] = divisions_.statements(in_loop);
+  std::string loop = for_each_element(moves + body);
+  if (!divisions.empty())
+    loop = fill_template("divided_loop", {{"divisions", divisions}, {"loop", loop}});
+  return before + loop + after;
 }
 
 std::string StatementWriter::for_each_element(const std::string& statements) const {

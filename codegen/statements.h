@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "codegen/divisions.h"
 #include "codegen/spelling.h"
 #include "compiler/schedule/schedule.h"
 
@@ -50,7 +51,6 @@ class StatementWriter {
   const Instruction& at(int k) const { return code_.body[k]; }
   std::string_view type(int k) const;
   bool is_contiguous(int k) const { return code_.placements[k].kind == Placement::kContiguous; }
-  int widest(int k) const { return std::min(code_.width, kVectorBytes / bytes_of(at(k).dtype)); }
   bool is_hoisted(int k) const;
   std::string hoisted(int k) const;
   bool is_array_by_row(int k) const;
@@ -58,6 +58,7 @@ class StatementWriter {
   const VectorCode& code_;
   const Sweeps& sweeps_;
   Names names_;
+  RunningDivisions divisions_;
   std::optional<int> held_;
   std::string_view suffix_;
 };

@@ -9,6 +9,29 @@ __device__ inline Index umod(Index a, Index b) { return wrapping(a) % wrapping(b
 /// floor_mod: Has the sign of the divisor.
 __device__ inline Index floor_mod(Index a, Index b) { return b == 0 ? 0 : a - floor_div(a, b) * b; }
 
+/// Division: Follows a dividend that grows by at most 1 at a time. It rounds down.
+struct Division {
+  Index divisor;
+  Index quotient;
+  Index remainder;
+  Index multiple;  // The dividend less the remainder.
+
+  // A divisor of 0 is the size of an empty operand, whose coordinates nothing uses.
+  __device__ Division(Index dividend, Index by) : divisor(by > 0 ? by : 1) {
+    const Index sign = dividend < 0 ? -1 : 0;
+    quotient = udiv(dividend ^ sign, divisor) ^ sign;
+    multiple = quotient * divisor;
+    remainder = dividend - multiple;
+  }
+  __device__ void move_to(Index dividend) {
+    if (dividend - multiple == divisor) {
+      ++quotient;
+      multiple = dividend;
+    }
+    remainder = dividend - multiple;
+  }
+};
+
 /// checked_subscript: Element 0 stands in for one that is not there, and the status word says so.
 __device__ inline Index checked_subscript(i64 subscript, Index size, u32* status) {
   if (u64(subscript) < u64(size)) return Index(subscript);

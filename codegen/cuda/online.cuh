@@ -4,9 +4,7 @@
 /// decay: exp(x) for x <= 0, as a term of a sum that holds exp(0).
 __device__ inline float decay(float x) {
   // Rounding the product costs a relative error of |x| ulps, and |x| exp(x) is below 1.
-  x *= 0x1.715476p0f;
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
+  return power_of_two(x * 0x1.715476p0f);
 }
 
 /// Exponentials: The sum of exp(x - max(x)), over at least one element.

@@ -104,7 +104,8 @@ std::vector<StepSummary> summarise_steps(const Program& program, const Trace& tr
     summary.nodes = computed_nodes(*summary.recipe);
     for (NodeId& id : summary.writes) {
       // What a scatter starts from goes into its buffer.
-      if (graph[id].is<op::Scatter>() && !std::ranges::binary_search(summary.nodes, id)) --id;
+      if (graph[id].is<op::Scatter>() && !std::ranges::binary_search(summary.nodes, id))
+        id = graph[id].operands[0];
     }
     if (std::holds_alternative<Launch>(step.action)) {
       summary.bytes = bytes_of_kernel(graph, summary);

@@ -104,6 +104,11 @@ constexpr auto kPrimitives = std::to_array<PrimitiveInfo>({
   {kAtanh,    "atanh",     1, 0, 35, REAL(std::atanh(x.a))},
   {kErf,      "erf",       1, kSmooth, 22, REAL(std::erf(x.a))},
   {kErfc,     "erfc",      1, kSmooth, 40, REAL(std::erfc(x.a))},
+
+  // Only relax() writes these, and only for float32.
+  {kShortExp, "short_exp", 1, kSmooth, 4, REAL(std::exp(x.a))},
+  {kShortLogistic, "short_logistic", 1, kSmooth, 6, REAL(1 / (1 + std::exp(-x.a)))},
+  {kOnePlusErf, "one_plus_erf", 1, kSmooth, 12, REAL(std::erfc(-x.a))},
 });
 // clang-format on
 
@@ -112,7 +117,7 @@ constexpr auto kPrimitives = std::to_array<PrimitiveInfo>({
 #undef BOTH
 
 static_assert(std::ranges::is_sorted(kPrimitives, {}, &PrimitiveInfo::primitive) &&
-                  kPrimitives.size() == static_cast<size_t>(kErfc) + 1,
+                  kPrimitives.size() == static_cast<size_t>(kOnePlusErf) + 1,
               "the table has one row for each primitive, in order");
 
 bool takes(const PrimitiveInfo& row, DType dtype) {

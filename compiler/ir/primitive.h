@@ -21,6 +21,7 @@ enum class Primitive : uint8_t {
   kSqrt, kRsqrt, kPow, kExp, kExp2, kExpm1, kLog, kLog2, kLog10, kLog1p,
   kSin, kCos, kTan, kAsin, kAcos, kAtan, kAtan2,
   kSinh, kCosh, kTanh, kAsinh, kAcosh, kAtanh, kErf, kErfc,
+  kShortExp, kShortLogistic, kOnePlusErf,
 };
 // clang-format on
 
@@ -47,7 +48,7 @@ struct PrimitiveInfo {
   };
 
   Primitive primitive;
-  // Also its CUDA spelling: a function of codegen/cuda/arithmetic.cuh, or else CUDA's own.
+  // Also its CUDA spelling: a helper in codegen/cuda/, or else CUDA's own.
   std::string_view name;
   int arity;
   int traits;

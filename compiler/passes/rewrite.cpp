@@ -46,6 +46,36 @@ bool is_smooth(const Node& node, const std::vector<bool>& nonnegative) {
          (row.has(PrimitiveInfo::kSmoothAboveZero) && nonnegative[node.operands[0]]);
 }
 
+std::vector<bool> find_nonnegative_nodes(const Graph& graph) {
+  std::vector<bool> nonnegative;
+  nonnegative.reserve(graph.size());
+  for (const Node& node : graph.nodes) nonnegative.push_back(is_nonnegative(node, nonnegative));
+  return nonnegative;
+}
+
+// Whether a relative error in one operand makes no larger one in the result.
+bool keeps_relative_error(const Node& node, bool is_nonnegative) {
+  using enum Primitive;
+  const auto* reduce = node.as<op::Reduce>();
+  if (node.applies(kAdd) || (reduce != nullptr && reduce->combiner == kAdd)) return is_nonnegative;
+  return node.is<op::View>() || node.applies(kNeg) || node.applies(kDiv) ||
+         (node.applies(kMul) && node.operands[0] != node.operands[1]);
+}
+
+// For each node, whether all its uses lead through such nodes to a rounding to 16 bits.
+std::vector<bool> find_narrowed_nodes(const Graph& graph) {
+  const std::vector<bool> nonnegative = find_nonnegative_nodes(graph);
+  std::vector<bool> narrowed(graph.size(), true);
+  for (const Output& output : graph.outputs) narrowed[output.node] = false;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    const bool narrows = node.applies(Primitive::kCast) && is_16_bit_float(node.type.dtype);
+    if (narrows || (narrowed[id] && keeps_relative_error(node, nonnegative[id]))) continue;
+    for (const NodeId operand : node.operands) narrowed[operand] = false;
+  }
+  return narrowed;
+}
+
 }  // namespace
 
 Graph rebuild(const Graph& graph, absl::FunctionRef<NodeId(GraphWriter&, Node, NodeId)> emit) {
@@ -62,9 +92,7 @@ Graph rebuild(const Graph& graph, absl::FunctionRef<NodeId(GraphWriter&, Node, N
 }
 
 std::vector<bool> find_tolerant_nodes(const Graph& graph) {
-  std::vector<bool> nonnegative;
-  nonnegative.reserve(graph.size());
-  for (const Node& node : graph.nodes) nonnegative.push_back(is_nonnegative(node, nonnegative));
+  const std::vector<bool> nonnegative = find_nonnegative_nodes(graph);
   std::vector<bool> tolerant(graph.size(), true);
   for (NodeId id = graph.size(); id-- > 0;) {
     // The framework's own ops round in their own ways, so nothing is exact beyond one.
@@ -84,10 +112,13 @@ std::optional<IndexMap> compose_within_limit(const IndexMap& map, std::span<cons
 Graph Rewriter::run(const Graph& graph, std::span<const Rule> rules) {
   const std::vector<int> uses = count_uses(graph);
   const std::vector<bool> tolerant = find_tolerant_nodes(graph);
+  const std::vector<bool> narrowed = find_narrowed_nodes(graph);
   Rewriter rewriter(rules);
   return rebuild(graph, [&](GraphWriter& writer, Node node, NodeId old) {
     rewriter.writer_ = &writer;
-    rewriter.is_tolerant_ = tolerant[old];
+    rewriter.allowed_ = !tolerant[old]  ? Rule::kExact
+                        : narrowed[old] ? Rule::kShort
+                                        : Rule::kRounding;
     const NodeId id = rewriter.emit(std::move(node));
     rewriter.uses_.resize(writer.graph().size());
     rewriter.uses_[id] += uses[old];
@@ -102,7 +133,7 @@ NodeId Rewriter::emit(Node node) {
   ++depth_;
   const absl::Cleanup leave = [&] { --depth_; };
   for (const Rule& rule : rules_) {
-    if (rule.kind == Rule::kRounding && !is_tolerant_) continue;
+    if (rule.kind > allowed_) continue;
     if (const std::optional<NodeId> replacement = rule.apply(*this, node)) return *replacement;
   }
   return writer_->add(std::move(node));

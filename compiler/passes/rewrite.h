@@ -31,6 +31,8 @@ struct Rule {
   enum Kind : uint8_t {
     kExact,     // The same bits, for NaN, the infinities and -0.0 too.
     kRounding,  // The same but for rounding.
+    // The same to 17 bits, for a value that is rounded to a 16-bit float before its error can grow.
+    kShort,
   };
 
   std::string_view equation;
@@ -58,8 +60,8 @@ class Rewriter {
   std::span<const Rule> rules_;
   GraphWriter* writer_ = nullptr;
   std::vector<int> uses_;  // Of each new node: the uses of the old nodes that it stands for.
-  bool is_tolerant_ = false;
-  int depth_ = 0;  // Of the calls of emit().
+  Rule::Kind allowed_ = Rule::kExact;  // And the kinds before it.
+  int depth_ = 0;                      // Of the calls of emit().
 };
 
 }  // namespace kfuse

@@ -8,8 +8,6 @@
 namespace kfuse {
 namespace {
 
-uint64_t all_loops_of(const Part& part) { return (uint64_t{1} << part.loops.extents.size()) - 1; }
-
 // For each instruction, the loops on which its value, or else the place that it accesses, depends.
 std::vector<uint64_t> find_dependences(const Part& part) {
   using enum Instruction::Kind;

@@ -18,6 +18,9 @@ inline constexpr int kHeadVariable = 3;
 inline constexpr int kCountVariable = 4;
 
 inline bool has_variable(uint64_t variables, int id) { return (variables >> id & 1) != 0; }
+inline uint64_t all_loops_of(const Part& part) {
+  return (uint64_t{1} << part.loops.extents.size()) - 1;
+}
 
 // A part's instructions with just two loops, over rows and over the elements of one. A part with no
 // reduction is one long row. The loops were ordered to walk the largest tensor in sequence.

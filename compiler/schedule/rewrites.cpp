@@ -48,7 +48,8 @@ class OnlineMatcher {
 
   // x, if `term` is exp(x - max(x)).
   std::optional<int> of_exponential(int term) const {
-    if (!applies(term, Primitive::kExp) || !applies(operand(term), Primitive::kSub)) return {};
+    const bool is_exp = applies(term, Primitive::kExp) || applies(term, Primitive::kShortExp);
+    if (!is_exp || !applies(operand(term), Primitive::kSub)) return {};
     const int x = operand(operand(term));
     return reduces(operand(operand(term), 1), Primitive::kMax, x) ? std::optional(x) : std::nullopt;
   }

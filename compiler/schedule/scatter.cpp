@@ -13,7 +13,7 @@ bool needs_order(const Instruction& scatter, Numerics numerics) {
 
 // The loops that the scatter's place does not follow: only along these can two updates meet.
 uint64_t colliding_loops(const Part& part) {
-  return ((uint64_t{1} << part.loops.extents.size()) - 1) & ~part.body.back().index.variables();
+  return all_loops_of(part) & ~part.body.back().index.variables();
 }
 
 // One thread makes all the updates that could meet, one after another.

@@ -115,8 +115,8 @@ Stretch uniform_stretch(int width, const Expr& count, const Expr& start) {
 
 }  // namespace
 
-bool VectorCode::is_vectorized(int access) const {
-  return placements[access].width == std::min(width, kVectorBytes / bytes_of(body[access].dtype));
+int VectorCode::widest(int access) const {
+  return std::min(width, kVectorBytes / bytes_of(body[access].dtype));
 }
 
 VectorCode columnwise(const FlatPart& flat, std::span<const KernelBuffer> buffers, int width) {

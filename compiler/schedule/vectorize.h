@@ -38,8 +38,10 @@ struct VectorCode {
   std::vector<Instruction> body;
   std::vector<Placement> placements;  // One an instruction.
 
-  // Whether an access moves whole vectors, as wide as its dtype allows.
-  bool is_vectorized(int access) const;
+  // The most elements of a vector that one instruction could move for an access,
+  int widest(int access) const;
+  // and whether it does.
+  bool is_vectorized(int access) const { return placements[access].width == widest(access); }
 };
 
 // All the whole vectors, from the start of each row.

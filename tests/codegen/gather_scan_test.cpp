@@ -1,5 +1,6 @@
 // Gathers, scans and pooling windows.
 #include "clients/runtime/tensor_run.h"
+#include "compiler/dialects/selection.h"
 #include "tests/codegen/simulate.h"
 #include "tests/compiler/graphs.h"
 
@@ -7,12 +8,6 @@ namespace kfuse::testing {
 namespace {
 
 // table[ids], for a matrix and a vector.
-Value rows_at(Value table, Value ids) {
-  const Shape shape = {ids.size(0), table.size(1)};
-  return gather(table, shape, axis_variables(shape),
-                std::array{Subscript{0, reshape(ids, {ids.size(0), 1})}});
-}
-
 // The second input holds indices below `bound`.
 std::vector<Tensor> inputs_with_indices(const Graph& graph, int64_t bound) {
   std::vector<Tensor> inputs = random_inputs(graph);
@@ -29,7 +24,7 @@ absl::Status status_of_run(const CompiledGraph& compiled, std::span<const Tensor
 TEST_CASE("gathered rows move once, in vectors, into the norm that reads them") {
   Builder b;
   const Value table = b.input({kF16, {50, 768}});
-  const Value x = widen(rows_at(table, b.input({kI64, {9}})));
+  const Value x = widen(take(table, 0, b.input({kI64, {9}})));
   const CompiledGraph compiled =
       compile_for_sim(finish(x * pointwise(kRsqrt, sum(x * x, {1}))), GENERATE(75, 90));
   const SimulatedRun run = check_against_host(compiled, inputs_with_indices(compiled.graph, 50));
@@ -56,7 +51,7 @@ TEST_CASE("an index outside its axis fails the run, and no other") {
   const int64_t index = GENERATE(int64_t{-1}, 0, 4, 5, int64_t{1} << 32);
   Builder b;
   const Value table = b.input({kF32, {rows, 8}});
-  const CompiledGraph compiled = compile_for_sim(finish(rows_at(table, b.input({kI64, {3}}))));
+  const CompiledGraph compiled = compile_for_sim(finish(take(table, 0, b.input({kI64, {3}}))));
   std::vector<Tensor> inputs = inputs_with_indices(compiled.graph, 1);
   inputs[1].set(2, Scalar::from_integer(kI64, index));
   if (index >= 0 && index < rows) {
@@ -70,7 +65,7 @@ TEST_CASE("the padding around a gather checks no index") {
   Builder b;
   const Value table = b.input({kF32, {5, 8}});
   const Value ids = b.input({kI64, {3}});
-  const Value padded = pad(rows_at(table, ids - like(ids, 10)), 0, 2, 2, like(table, 1));
+  const Value padded = pad(take(table, 0, ids - like(ids, 10)), 0, 2, 2, like(table, 1));
   const CompiledGraph compiled = compile_for_sim(finish(padded));
   std::vector<Tensor> inputs = random_inputs(compiled.graph);
   for (int k = 0; k < 3; ++k) inputs[1].set(k, Scalar::from_integer(kI64, 14 - k));

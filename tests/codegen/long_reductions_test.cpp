@@ -12,12 +12,6 @@ namespace {
 // A GPU that two rows fill, so that they are not split.
 Target small_gpu(int arch) { return {.arch = arch, .multiprocessors = 1}; }
 
-Graph softmax_graph(DType dtype, const Shape& shape, int64_t axis,
-                    std::vector<Range> symbols = {}) {
-  Builder b(std::move(symbols));
-  return finish(cast(softmax(widen(b.input({dtype, shape})), Ints{axis}), dtype));
-}
-
 Graph norm_graph(const Shape& shape, const Ints& axes) {
   Builder b;
   const Value x = b.input({kF32, shape});
@@ -58,7 +52,7 @@ TEST_CASE("a long row stays on the chip as far as the architecture lets it") {
       {75, 32776, "rows streamed", 2},
       {75, 40001, "rows streamed, peeled", 2},
   }));
-  CHECK(check_reads(compile_for_sim(softmax_graph(kBF16, {2, length}, 1), small_gpu(arch)),
+  CHECK(check_reads(compile_for_sim(softmax_of(kBF16, {2, length}, 1), small_gpu(arch)),
                     schedule) == reads);
 }
 
@@ -73,14 +67,14 @@ TEST_CASE("a row of bytes fits the shared memory of sm_75") {
 }
 
 TEST_CASE("under strict numerics a softmax does not go online") {
-  const Graph graph = softmax_graph(kF32, {2, 40000}, 1);
+  const Graph graph = softmax_of(kF32, {2, 40000}, 1);
   CHECK(check_reads(compile_for_sim(graph, small_gpu(75), Numerics::kStrict), "streamed") == 3);
 }
 
 TEST_CASE("an online softmax gives the host's answer for NaN and the infinities") {
   const int64_t length = 40000;
   const Target target = GENERATE(small_gpu(75), Target{.arch = 75}, Target{});
-  const CompiledGraph compiled = compile_for_sim(softmax_graph(kF32, {5, length}, 1), target);
+  const CompiledGraph compiled = compile_for_sim(softmax_of(kF32, {5, length}, 1), target);
   std::vector<Tensor> inputs = random_inputs(compiled.graph);
   inputs[0].set(length - 1, Scalar::from_real(kF32, std::nan("")));
   inputs[0].set(length + 17, Scalar::highest(kF32));
@@ -166,7 +160,7 @@ TEST_CASE("only the variant for the longest rows is split") {
   constexpr Range kRange = {0, 1 << 30};
   const Expr symbol = Expr::symbol(0, kRange);
   static const CompiledGraph kRows =
-      compile_for_sim(softmax_graph(kF32, {2, symbol}, 1, {kRange}), 75);
+      compile_for_sim(softmax_of(kF32, {2, symbol}, 1, {kRange}), 75);
   const int64_t length = GENERATE(0, 9, 65536, 65537);
   check_against_host(kRows, random_inputs(kRows.graph, {&length, 1}));
   CHECK(kRows.launches == 2);
@@ -186,7 +180,7 @@ TEST_CASE("columns move in vectors, and are held, streamed or split by their len
           {1025, 40, "split in 4", 2},
           {5000, 33, "split in", 2},
       }));
-  const CompiledGraph compiled = compile_for_sim(softmax_graph(kF32, {length, columns}, 0), arch);
+  const CompiledGraph compiled = compile_for_sim(softmax_of(kF32, {length, columns}, 0), arch);
   CHECK(check_reads(compiled, schedule) == reads);
 }
 

@@ -75,6 +75,7 @@ std::vector<Case> cases_for(std::span<const Value> x) {
   cases.push_back({"select", select(cast(x[2], kBool), x[0], x[1]), 0});
   for (const PrimitiveInfo& row : all_primitives().subspan(static_cast<size_t>(kNeg))) {
     if (!result_dtype(row.primitive, std::vector(row.arity, dtype)).ok()) continue;
+    if (row.primitive >= kShortExp) continue;  // They have a test of their own.
     // Only the compiler writes these two, and it does so after widening.
     if (row.primitive == kDivByReciprocal && dtype != kF32) continue;
     if (row.primitive == kFma && is_16_bit_float(dtype)) continue;
@@ -117,6 +118,31 @@ TEST_CASE("each primitive gives the host's value") {
     }
   }
   INFO(name_of(dtype) << " on sm_" << arch << wrong);
+  CHECK(wrong.empty());
+}
+
+TEST_CASE("the short functions keep to their errors, for subnormal and special values too") {
+  const auto [primitive, relative, absolute] =
+      GENERATE(table<Primitive, double, double>({{kShortExp, 0x1p-17, 0x1p-150},
+                                                 {kShortLogistic, 0x1p-17, 0x1p-128},
+                                                 {kOnePlusErf, 0, 0x1p-23}}));
+  std::vector<Scalar> values = awkward_values(kF32);
+  for (int k = -10'000; k <= 10'000; ++k)
+    values.push_back(Scalar::from_real(kF32, k * 1.1e-6 * std::abs(k)));
+  Tensor x = Tensor::zeros(kF32, {std::ssize(values)});
+  for (int64_t k = 0; k < x.element_count(); ++k) x.set(k, values[k]);
+  Builder b;
+  const Graph graph = finish(pointwise(primitive, b.input({kF32, {x.element_count()}})));
+  const Tensor actual = simulate(compile_for_sim(graph, GENERATE(75, 90)), {&x, 1}).outputs[0];
+  std::string wrong;
+  for (int64_t k = 0; k < x.element_count(); ++k) {
+    const double truth = info(primitive).real({values[k].real()});
+    if (!is_within(actual.at(k), Scalar::from_real(kF32, truth), 0) &&
+        !(std::fabs(actual.at(k).real() - truth) <= relative * truth + absolute)) {
+      wrong += fmt::format("{} gives {}\n", values[k].to_string(), actual.at(k).to_string());
+    }
+  }
+  INFO(info(primitive).name << ": " << wrong.substr(0, 400));
   CHECK(wrong.empty());
 }
 

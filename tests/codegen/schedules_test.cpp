@@ -1,4 +1,8 @@
 // Each schedule's values at the sizes where its choices change, and the traffic that it makes.
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+
 #include <cmath>
 
 #include "clients/runtime/tensor_run.h"
@@ -8,18 +12,9 @@
 namespace kfuse::testing {
 namespace {
 
-bool mentions(const CompiledGraph& compiled, std::string_view text) {
-  return compiled.source.find(text) != std::string::npos;
-}
-
 void check_moved_once_in_vectors(const sim::Transfers& transfers, int64_t bytes) {
   CHECK(transfers.bytes == bytes);
   CHECK(transfers.accesses[4] * 16 == bytes);
-}
-
-Graph softmax_of(DType dtype, const Shape& shape, int64_t axis, std::vector<Range> symbols = {}) {
-  Builder b(std::move(symbols));
-  return finish(cast(softmax(widen(b.input({dtype, shape})), Ints{axis}), dtype));
 }
 
 TEST_CASE("a pointwise kernel has right tails") {
@@ -34,6 +29,43 @@ TEST_CASE("a pointwise kernel has right tails") {
   CHECK(compiled.launches == 1);
   CHECK(run.input_traffic[0].read.bytes == 3 * length * 2);
   CHECK(run.input_traffic[0].read.accesses[4] == 3 * length / 8);
+}
+
+// The kernels' loops over the elements of a vector.
+std::string element_loops(const CompiledGraph& compiled) {
+  std::string loops;
+  int depth = 0;
+  for (const auto line : absl::StrSplit(compiled.source, '\n')) {
+    if (depth == 0 && !absl::StrContains(line, "for (int e = 0;")) continue;
+    depth += static_cast<int>(std::ranges::count(line, '{') - std::ranges::count(line, '}'));
+    absl::StrAppend(&loops, line, "\n");
+  }
+  return loops;
+}
+
+TEST_CASE("the elements of a vector divide by no symbolic size") {
+  constexpr Range kRange = {0, 4096};
+  const Expr m = Expr::symbol(0, kRange);
+  const Expr n = Expr::symbol(1, kRange);
+  Builder b({kRange, kRange});
+  const Value x = b.input({kI16, {5, m, n}});
+  const Value by_column = b.input({kI16, {n}});
+  const Value by_row = b.input({kI16, {m, 1}});
+  const Value by_plane = b.input({kI16, {5, 1, n}});
+  const Value y = (x + by_column) * by_row + by_plane;
+  const Value padded = pad(reshape(y, {5 * m * n}), 0, 11, 2, like(x, 7));
+  const Value result =
+      std::array{y, padded, concat(std::array{y, x}, 2), sum(y, {1, 2})}[GENERATE(0, 1, 2, 3)];
+  const CompiledGraph compiled = compile_for_sim(finish(result), GENERATE(75, 90));
+  const std::string loops = element_loops(compiled);
+  INFO(loops);
+  CHECK(absl::StrContains(loops, ".move_to("));
+  for (const char* division : {"div(", "div<", "mod("}) CHECK(!absl::StrContains(loops, division));
+  // A vector of 8 spans many rows, two, or one.
+  for (const Ints& sizes : {Ints{0, 3}, Ints{3, 0}, Ints{1, 1}, Ints{11, 1}, Ints{1, 11},
+                            Ints{2, 3}, Ints{3, 7}, Ints{3, 8}, Ints{3, 9}, Ints{7, 61}}) {
+    check_against_host(compiled, random_inputs(compiled.graph, sizes));
+  }
 }
 
 TEST_CASE("each half of a rotated row is loaded only where it is wanted") {
@@ -121,7 +153,7 @@ TEST_CASE("rows in registers are right to either side of each change of team") {
   }));
   const CompiledGraph compiled = compile_for_sim(softmax_of(kF32, {5, length}, 1), arch);
   const SimulatedRun run = check_against_host(compiled);
-  CHECK(mentions(compiled, team));
+  CHECK(compiled.mentions(team));
   CHECK(compiled.spill_bytes == 0);
   CHECK(run.counters.bank_conflicts == 0);
   CHECK(run.input_traffic[0].read.bytes == 5 * length * 4);
@@ -205,7 +237,7 @@ TEST_CASE("one plan serves every value of its symbols, 0 and 1 included") {
   const Value x = b.input({kF32, {Expr::symbol(0, range), Expr::symbol(1, range)}});
   const Value y = b.input({kF32, {Expr::symbol(0, range), 3}});
   const CompiledGraph compiled = compile_for_sim(finish(softmax(x, Ints{1}), sum(x, {1}), y * y));
-  CHECK(mentions(compiled, "using Index = long long") == (range.max == kMaxElements));
+  CHECK(compiled.mentions("using Index = long long") == (range.max == kMaxElements));
   for (const Ints& symbols : {Ints{0, 5}, Ints{5, 0}, Ints{1, 1}, Ints{3, 129}, Ints{7, 1500}}) {
     check_against_host(compiled, random_inputs(compiled.graph, symbols));
   }
@@ -213,7 +245,7 @@ TEST_CASE("one plan serves every value of its symbols, 0 and 1 included") {
 
 TEST_CASE("indices are 64-bit from 2^31 elements on") {
   for (const int64_t rows : {int64_t{1} << 18, int64_t{1} << 19}) {
-    CHECK(mentions(compile_for_sim(softmax_of(kF16, {rows, 4096}, 1)), "using Index = long long") ==
+    CHECK(compile_for_sim(softmax_of(kF16, {rows, 4096}, 1)).mentions("using Index = long long") ==
           (rows * 4096 >= int64_t{1} << 31));
   }
 }
@@ -242,9 +274,9 @@ TEST_CASE("a kernel's source holds only the helpers that it uses") {
   Builder b;
   const Value x = b.input({kF32, {64}});
   const CompiledGraph compiled = compile_for_sim(finish(x + x));
-  CHECK(mentions(compiled, "T add("));
+  CHECK(compiled.mentions("T add("));
   for (const std::string_view unused : {"#include", "Team", "bf16", "T mul("}) {
-    CHECK_FALSE(mentions(compiled, unused));
+    CHECK_FALSE(compiled.mentions(unused));
   }
 }
 

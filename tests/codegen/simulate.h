@@ -22,6 +22,7 @@ struct CompiledGraph {
   bool uses(std::string_view schedule) const {
     return schedules.find(schedule) != std::string::npos;
   }
+  bool mentions(std::string_view code) const { return source.find(code) != std::string::npos; }
 };
 
 struct SimulatedRun {

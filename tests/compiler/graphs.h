@@ -28,4 +28,10 @@ Graph finish(Value first, Rest... rest) {
 
 inline Value sum(Value x, const Ints& axes) { return reduce(kAdd, x, axes, true); }
 
+inline Graph softmax_of(DType dtype, const Shape& shape, int64_t axis,
+                        std::vector<Range> symbols = {}) {
+  Builder b(std::move(symbols));
+  return finish(cast(softmax(widen(b.input({dtype, shape})), Ints{axis}), dtype));
+}
+
 }  // namespace kfuse::testing

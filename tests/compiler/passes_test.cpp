@@ -184,6 +184,31 @@ TEST_CASE("rounding is relaxed only where it cannot be magnified") {
   }
 }
 
+TEST_CASE("a function is shortened only where 16 bits hide its error") {
+  Builder b;
+  const Value x = b.input({kF32, {4, 8}});
+  const Value e = pointwise(kExp, x);
+  const auto narrow = [](Value y) { return cast(y, kBF16); };
+  const auto [graph, primitive, is_used] = [&] {
+    switch (GENERATE(range(0, 10))) {
+      case 0: return std::tuple(finish(narrow(softmax(x, Ints{1}))), kShortExp, true);
+      case 1: return std::tuple(finish(narrow(x * sigmoid(x))), kShortLogistic, true);
+      case 2: return std::tuple(finish(gelu_by_erf(x)), kOnePlusErf, true);
+      case 3: return std::tuple(finish(softmax(x, Ints{1})), kShortExp, false);
+      case 4: return std::tuple(finish(narrow(e), e), kShortExp, false);
+      case 5: return std::tuple(finish(narrow(e - like(x, 1))), kShortExp, false);
+      case 6: return std::tuple(finish(narrow(e + x)), kShortExp, false);
+      case 7: return std::tuple(finish(narrow(sum(e * x, {1}))), kShortExp, false);
+      case 8: return std::tuple(finish(pointwise(kFloor, narrow(e))), kShortExp, false);
+      default: return std::tuple(finish(pointwise(kFloor, gelu_by_erf(x))), kOnePlusErf, false);
+    }
+  }();
+  const auto applies_it = [wanted = primitive](const Node& node) { return node.applies(wanted); };
+  INFO(outline(graph));
+  CHECK(std::ranges::any_of(relax(graph, Numerics::kDefault).nodes, applies_it) == is_used);
+  CHECK(std::ranges::none_of(relax(graph, Numerics::kStrict).nodes, applies_it));
+}
+
 TEST_CASE("each output gets a buffer of its own, which later users read") {
   Builder b;
   const Value x = b.input({kF32, {4}});

@@ -1,4 +1,4 @@
-// The C API's functions that handle protobuf messages: graphs, plans and the client.
+// The C API's functions that handle protobuf messages: graphs, models, plans and the client.
 
 #include <absl/strings/str_split.h>
 #include <google/protobuf/text_format.h>
@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "clients/c/handles.h"
+#include "clients/c/model.h"
 #include "clients/client/client.h"
 #include "kfuse/v1/plan.pb.h"
 #include "kfuse/v1/service.pb.h"
@@ -121,6 +122,13 @@ kfuse_error* kfuse_graph_convert(const void* graph, size_t size, int32_t from_fo
     KFUSE_ASSIGN_OR_RETURN(const v1::Graph message,
                            read_graph_as(view_of(graph, size), from_format));
     return give_bytes(write_graph_as(message, to_format), converted);
+  });
+}
+
+kfuse_error* kfuse_model_graph(const kfuse_model* model, int32_t format, kfuse_bytes** graph) {
+  return guarded([&] {
+    KFUSE_RETURN_IF_ERROR(require({{"model", model}, {"graph", graph}}));
+    return give_bytes(write_graph_as(model->model.graph, format), graph);
   });
 }
 

@@ -16,8 +16,8 @@ namespace kfuse::formats {
 
 inline constexpr std::string_view kModelExtensions = ".pb, .json, .txtpb or .onnx";
 
-// The values that a model gives to some of its graph's inputs, by their names. Each is read only
-// when it is called for: it may lie in a file of its own, and compiling needs none of them.
+// The values that a model gives to the last of its graph's inputs, by their names. Each is read
+// only when it is called for: it may lie in a file of its own, and compiling needs none of them.
 using Weights = std::map<std::string, std::function<absl::StatusOr<Tensor>()>>;
 
 struct Model {

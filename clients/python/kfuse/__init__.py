@@ -5,10 +5,11 @@ from types import ModuleType
 
 from kfuse._client import Client
 from kfuse._graph import Graph
+from kfuse._model import Model
 from kfuse._native import Error
 from kfuse._plan import Plan
 
-__all__ = ["Client", "Error", "Graph", "Plan"]
+__all__ = ["Client", "Error", "Graph", "Model", "Plan"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -106,6 +106,15 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "client_capabilities": (_HANDLE, _HANDLE, _RESULT),
     "device_arch": (_HANDLE, c_char_p, _RESULT),
     "run_packed": (_HANDLE, _HANDLE, c_char_p, c_void_p, POINTER(Framework)),
+    "model_open": (_HANDLE, c_char_p, _RESULT),
+    "model_destroy": (None, _HANDLE),
+    "model_graph": (_HANDLE, _HANDLE, c_int32, _RESULT),
+    "model_input_count": (c_size_t, _HANDLE),
+    "session_create": (_HANDLE, _HANDLE, _HANDLE, c_char_p, _RESULT),
+    "session_destroy": (None, _HANDLE),
+    "session_run": (_HANDLE, _HANDLE, POINTER(Tensor), c_size_t, _RESULT),
+    "results_tensors": (POINTER(Tensor), _HANDLE),
+    "results_destroy": (None, _HANDLE),
 }
 
 

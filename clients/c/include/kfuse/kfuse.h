@@ -259,6 +259,43 @@ KFUSE_API kfuse_error* kfuse_run_packed(const kfuse_executable* executable, cons
  * run of the executable or call of this function fails so, once. Neither waits for the GPU. */
 KFUSE_API kfuse_error* kfuse_executable_check(const kfuse_executable* executable);
 
+/* ---- Models ---------------------------------------------------------------------------------- */
+
+/* A graph, and the weights that are the last of its inputs. */
+typedef struct kfuse_model kfuse_model;
+
+/* Reads any file that `kfuse compile` takes. Weights that lie in other files are read only when a
+ * session is created. */
+KFUSE_API kfuse_error* kfuse_model_open(const char* path, kfuse_model** model);
+KFUSE_API void kfuse_model_destroy(kfuse_model* model);
+
+/* What to compile. */
+KFUSE_API kfuse_error* kfuse_model_graph(const kfuse_model* model, int32_t format,
+                                         kfuse_bytes** graph);
+/* How many of the graph's inputs are not weights. */
+KFUSE_API size_t kfuse_model_input_count(const kfuse_model* model);
+
+/* A model's plan and weights on a device, for a caller whose tensors are in host memory. */
+typedef struct kfuse_session kfuse_session;
+
+/* `plan` was compiled from the model's graph, and has no external step. */
+KFUSE_API kfuse_error* kfuse_session_create(const kfuse_model* model, const kfuse_plan* plan,
+                                            const char* device, kfuse_session** session);
+/* As kfuse_executable_destroy. */
+KFUSE_API void kfuse_session_destroy(kfuse_session* session);
+
+typedef struct kfuse_results kfuse_results;
+
+/* Copies the inputs that are not weights to the device, runs the plan, waits, and copies the
+ * outputs back. Addresses are the host's on any device, and symbols are read from the inputs. */
+KFUSE_API kfuse_error* kfuse_session_run(const kfuse_session* session, const kfuse_tensor* inputs,
+                                         size_t input_count, kfuse_results** results);
+
+/* One for each of the graph's outputs: row-major with no gaps, and with NULL for its strides. They
+ * last as long as the results. */
+KFUSE_API const kfuse_tensor* kfuse_results_tensors(const kfuse_results* results);
+KFUSE_API void kfuse_results_destroy(kfuse_results* results);
+
 /* NOLINTEND(readability-identifier-naming) */
 
 #ifdef __cplusplus

@@ -4,7 +4,10 @@ namespace kfuse {
 
 absl::Status with_context(const absl::Status& status, std::string_view context) {
   if (status.ok()) return status;
-  return {status.code(), fmt::format("{}: {}", context, message_of(status))};
+  absl::Status error(status.code(), fmt::format("{}: {}", context, message_of(status)));
+  status.ForEachPayload(
+      [&](absl::string_view key, const absl::Cord& payload) { error.SetPayload(key, payload); });
+  return error;
 }
 
 std::string quote(std::string_view text) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "compiler/dialects/size_equations.h"
 #include "compiler/reference/fold.h"
 #include "support/status.h"
 
@@ -56,7 +57,7 @@ bool Builder::require_equal(const Expr& a, const Expr& b, absl::FunctionRef<std:
   if (difference.min > 0 || difference.max < 0) {
     fail(invalid_argument("{}", what()));
   } else {
-    fail(unimplemented("{}: {} is not always {}", what(), to_string(a), to_string(b)));
+    fail(not_always_equal(what(), a, b));
   }
   return false;
 }

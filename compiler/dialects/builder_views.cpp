@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/dialects/builder.h"
+#include "compiler/dialects/size_equations.h"
 #include "support/status.h"
 
 namespace kfuse {
@@ -22,8 +23,7 @@ bool accept_shape(Builder& builder, const Shape& shape) {
 void refuse_if_sometimes_one(Builder& builder, const Expr& size, const Expr& other,
                              absl::FunctionRef<std::string()> what) {
   if (size != other && !size.constant() && size.range().min <= 1 && size.range().max >= 1) {
-    builder.fail(
-        unimplemented("{}: {} is not always {}", what(), to_string(size), to_string(other)));
+    builder.fail(not_always_equal(what(), size, other));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "support/paddle_dtype.h"
 #include "support/status.h"
 
 namespace kfuse::pd {
@@ -17,18 +18,6 @@ void read_common_attributes(Call& call) {
   if (call.text("op_device", "") == "cpu" || call.flag("force_cpu", false)) {
     call.refuse("it is pinned to the CPU");
   }
-}
-
-// From VarType.Type in Paddle's framework.proto.
-std::optional<DType> dtype_from_paddle(int64_t number) {
-  using enum DType;
-  // clang-format off
-  constexpr auto kDTypes = std::to_array<std::pair<int64_t, DType>>({
-      {0, kBool}, {1, kI16}, {2, kI32}, {3, kI64}, {4, kF16}, {5, kF32}, {6, kF64},
-      {20, kU8}, {21, kI8}, {22, kBF16}});
-  // clang-format on
-  const auto* found = std::ranges::find(kDTypes, number, &std::pair<int64_t, DType>::first);
-  return found == kDTypes.end() ? std::nullopt : std::optional(found->second);
 }
 
 }  // namespace
@@ -104,9 +93,9 @@ DType dtype_attribute(Call& call, std::string_view name, std::optional<DType> ot
   const auto* given = call.attribute(name).as<DType>();
   if (given && *given != DType::kOpaque) return *given;
   const int64_t number = call.integer(name);
-  const std::optional<DType> dtype = dtype_from_paddle(number);
-  if (!dtype) call.refuse(fmt::format("Paddle's element type {} is not supported", number));
-  return dtype.value_or(DType::kF32);
+  if (const auto* found = find_paddle_dtype(&PaddleDType::number, number)) return found->dtype;
+  call.refuse(fmt::format("Paddle's element type {} is not supported", number));
+  return DType::kF32;
 }
 
 Value require_float(const Call& call, Value x) {

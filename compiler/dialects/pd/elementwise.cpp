@@ -4,6 +4,7 @@
 
 #include "compiler/dialects/formulas.h"
 #include "compiler/dialects/pd/arguments.h"
+#include "compiler/dialects/pd/formulas.h"
 #include "compiler/dialects/pd/tables.h"
 #include "support/status.h"
 
@@ -88,6 +89,7 @@ void convert_dtype(Call& call) {
 
 void sum_of_list(Call& call) {
   const std::vector<Value> terms = Slots(call, {"X"}).list("X");
+  call.ignore("operand_sizes");  // As pd_op.add_n, whose one operand is the list.
   require_one_dtype(terms);
   Value total = widen(terms.front());
   for (const Value term : std::span(terms).subspan(1)) total = total + widen(term);
@@ -96,15 +98,9 @@ void sum_of_list(Call& call) {
 
 void scale_and_shift(Call& call) {
   const Value x = Slots(call, {"X"})["X"];
-  const Value wide = widen(x);
   const double factor = call.real("scale", 1);
-  const double bias = call.real("bias", 0);
-  if (std::trunc(factor) != factor || std::trunc(bias) != bias) require_float(call, x);
-  // Adding a zero would turn -0.0 into 0.0, and so make work of the common scale by 1.
-  const auto shifted = [&](Value y) { return bias == 0 ? y : y + like(wide, bias); };
-  const Value result = call.flag("bias_after_scale", true) ? shifted(wide * like(wide, factor))
-                                                           : shifted(wide) * like(wide, factor);
-  call.define(0, cast(result, x.dtype()));
+  if (std::trunc(factor) != factor) require_float(call, x);
+  call.define(0, scaled_and_shifted(call, x, like(widen(x), factor)));
 }
 
 // Gradients.

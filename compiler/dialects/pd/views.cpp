@@ -1,8 +1,8 @@
 // Paddle's fills, copies and views.
-#include <algorithm>
 #include <charconv>
 
 #include "compiler/dialects/pd/arguments.h"
+#include "compiler/dialects/pd/formulas.h"
 #include "compiler/dialects/pd/tables.h"
 #include "support/status.h"
 
@@ -54,67 +54,25 @@ void reorder_axes(Call& call) {
   call.define(0, transpose(x, call.integers("axis")));
 }
 
-// A size of 0 stands for X's own, at the same axis.
 void change_shape(Call& call) {
   const Value x = Slots(call, {"X"})["X"];
-  Shape shape = call.sizes("shape");
-  for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    if (shape[axis] == 0) shape[axis] = x.size(axis);
-  }
-  call.define(0, reshape(x, shape));
-}
-
-// Drops those of `axes` whose size is 1.
-Value squeezed(Call& call, Value x, std::span<const int64_t> axes) {
-  Axes named;
-  for (const int64_t axis : axes) named.push_back(call.builder().axis(axis, x.rank()));
-  Shape shape;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    const Expr size = x.size(axis);
-    const bool may_go = axes.empty() || std::ranges::count(named, axis) != 0;
-    if (may_go && size == 1) continue;
-    if (may_go && size.range().min <= 1 && size.range().max >= 1) {
-      call.refuse(fmt::format("whether axis {} goes depends on a symbol", axis));
-    }
-    shape.push_back(size);
-  }
-  return reshape(x, shape);
+  call.define(0, reshaped(x, call.sizes("shape")));
 }
 
 void drop_unit_axes(Call& call) {
   const Value x = Slots(call, {"X"})["X"];
-  call.define(0, squeezed(call, x, call.integers("axes")));
+  call.define(0, squeezed(x, call.integers("axes")));
 }
 
-// Each axis counts in the tensor that the earlier ones have made.
 void insert_unit_axes(Call& call) {
   const Value x = Slots(call, {"X"})["X"];
-  Shape shape = x.shape();
-  for (const int64_t axis : call.integers("axes")) {
-    if (shape.size() > kMaxRank) break;  // reshape() refuses it.
-    shape.insert(shape.begin() + call.builder().axis(axis, static_cast<int>(shape.size()) + 1), 1);
-  }
-  call.define(0, reshape(x, shape));
+  call.define(0, unsqueezed(x, call.integers("axes")));
 }
 
 void take_slice(Call& call) {
-  Value x = Slots(call, {"Input"})["Input"];
-  call.ignore("infer_flags");
-  const std::vector<int64_t> axes = call.integers("axes");
+  const Value x = Slots(call, {"Input"})["Input"];
   const Shape starts = call.sizes("starts");
-  const Shape ends = call.sizes("ends");
-  if (starts.size() != axes.size() || ends.size() != axes.size()) {
-    call.builder().fail(invalid_argument("axes, starts and ends differ in length"));
-    return;
-  }
-  for (size_t k = 0; k < axes.size(); ++k) x = slice_clamped(x, axes[k], starts[k], ends[k], 1);
-  const std::vector<int64_t> dropped = call.integers("decrease_axis");
-  for (const int64_t axis : dropped) {
-    call.builder().require_equal(x.size(axis), 1, [&] {
-      return fmt::format("decrease_axis {} must be sliced to one element", axis);
-    });
-  }
-  call.define(0, dropped.empty() ? x : squeezed(call, x, dropped));
+  call.define(0, sliced(call, x, starts, call.sizes("ends"), {}));
 }
 
 }  // namespace

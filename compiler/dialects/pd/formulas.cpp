@@ -1,0 +1,145 @@
+#include "compiler/dialects/pd/formulas.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/dialects/formulas.h"
+#include "compiler/dialects/pd/arguments.h"
+#include "compiler/dialects/selection.h"
+#include "support/status.h"
+
+namespace kfuse::pd {
+namespace {
+
+bool uses_running_statistics(Call& call) {
+  const bool is_test = call.flag("is_test", false);
+  const bool is_trainable = call.flag("trainable_statistics", false);
+  return call.flag("use_global_stats", false) || (is_test && !is_trainable);
+}
+
+}  // namespace
+
+Value scaled_and_shifted(Call& call, Value x, Value factor) {
+  const Value wide = widen(x);
+  const double bias = call.real("bias", 0);
+  if (std::trunc(bias) != bias) require_float(call, x);
+  // Adding a zero would turn -0.0 into 0.0, and so make work of the common scale by 1.
+  const auto shifted = [&](Value y) { return bias == 0 ? y : y + like(wide, bias); };
+  return cast(call.flag("bias_after_scale", true) ? shifted(wide * factor) : shifted(wide) * factor,
+              x.dtype());
+}
+
+Value reshaped(Value x, Shape shape) {
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] == 0) shape[axis] = x.size(axis);
+  }
+  return reshape(x, shape);
+}
+
+Value squeezed(Value x, std::span<const int64_t> axes) {
+  Axes named;
+  for (const int64_t axis : axes) named.push_back(x.builder().axis(axis, x.rank()));
+  Shape shape;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Expr size = x.size(axis);
+    const bool may_go = axes.empty() || std::ranges::count(named, axis) != 0;
+    if (may_go && size == 1) continue;
+    if (may_go && size.range().min <= 1 && size.range().max >= 1) {
+      x.builder().fail(unimplemented("whether axis {} goes depends on a symbol", axis));
+    }
+    shape.push_back(size);
+  }
+  return reshape(x, shape);
+}
+
+Value unsqueezed(Value x, std::span<const int64_t> axes) {
+  Shape shape = x.shape();
+  for (const int64_t axis : axes) {
+    if (shape.size() > kMaxRank) break;  // reshape() refuses it.
+    shape.insert(shape.begin() + x.builder().axis(axis, static_cast<int>(shape.size()) + 1), 1);
+  }
+  return reshape(x, shape);
+}
+
+Value sliced(Call& call, Value x, const Shape& starts, const Shape& ends,
+             std::span<const int64_t> strides) {
+  call.ignore("infer_flags");
+  const std::vector<int64_t> axes = call.integers("axes");
+  if (starts.size() != axes.size() || ends.size() != axes.size() ||
+      (!strides.empty() && strides.size() != axes.size())) {
+    call.builder().fail(invalid_argument("axes, starts and ends differ in length"));
+    return x;
+  }
+  const std::vector<int64_t> dropped = call.integers("decrease_axis");
+  for (size_t k = 0; k < axes.size(); ++k) {
+    const Value part =
+        slice_clamped(x, axes[k], starts[k], ends[k], strides.empty() ? 1 : strides[k]);
+    // Whether an index lies within an axis whose size is a symbol, only a run can tell.
+    const bool is_unproven_index = std::ranges::count(dropped, axes[k]) != 0 &&
+                                   ends[k] == starts[k] + 1 && !part.size(axes[k]).constant();
+    x = is_unproven_index
+            ? take(x, axes[k],
+                   count_from_end(call.builder().index(starts[k], {1}), x.size(axes[k])))
+            : part;
+  }
+  for (const int64_t axis : dropped) {
+    call.builder().require_equal(x.size(axis), 1, [&] {
+      return fmt::format("decrease_axis {} must be sliced to one element", axis);
+    });
+  }
+  return dropped.empty() ? x : squeezed(x, dropped);
+}
+
+void normalise_batch(Call& call, const BatchNormInputs& in) {
+  Builder& builder = call.builder();
+  const Value x = widen(require_float(call, in.x));
+  if (x.rank() < 2) builder.fail(invalid_argument("X needs a batch axis and a channel axis"));
+  const int channels = in.has_channels_last ? x.rank() - 1 : 1;
+  const Value epsilon = like(x, call.real("epsilon", 1e-5));
+  const double momentum = call.real("momentum", 0.9);
+  if (!builder.ok()) return;
+
+  const Shape vector_shape = {x.size(channels)};
+  const auto vector = [&](std::string_view name, const std::optional<Value>& given) {
+    if (!given) {
+      builder.fail(invalid_argument("its input {} is missing", name));
+    } else if (given->shape() != vector_shape) {
+      builder.fail(invalid_argument("{} must have shape {}, and has {}", name,
+                                    to_string(vector_shape), to_string(given->shape())));
+    }
+    return cast(require_float(call, given.value_or(x)), x.dtype());
+  };
+  const auto spread = [&](Value per_channel) {
+    return builder.ok() ? with_axes_at(per_channel, channels, x.rank()) : per_channel;
+  };
+  const auto normalise = [&](Value centred, Value factor) {
+    const Value y = centred * spread(in.scale ? factor * vector("Scale", in.scale) : factor);
+    call.define(0, cast(in.bias ? y + spread(vector("Bias", in.bias)) : y, in.x.dtype()));
+  };
+
+  if (uses_running_statistics(call)) {
+    const Value centred = x - spread(vector("Mean", in.mean));
+    normalise(centred, pointwise(Primitive::kRsqrt, vector("Variance", in.variance) + epsilon));
+    if (in.mean) call.define(1, *in.mean);
+    if (in.variance) call.define(2, *in.variance);
+    return;
+  }
+
+  std::vector<int64_t> others = axes_from(0, x);
+  others.erase(others.begin() + channels);
+  const Moments batch = moments(x, others);
+  const Value average = reshape(batch.mean, vector_shape);
+  const Value variance = reshape(batch.sum_of_squares, vector_shape) / element_count(x, others);
+  const Value inverse_deviation = pointwise(Primitive::kRsqrt, variance + epsilon);
+  normalise(batch.centred, inverse_deviation);
+  const auto updated = [&](std::string_view name, std::optional<Value> running, Value latest) {
+    return cast(vector(name, running) * like(x, momentum) + latest * like(x, 1 - momentum),
+                running.value_or(x).dtype());
+  };
+  if (call.wants(1)) call.define(1, updated("Mean", in.mean, average));
+  if (call.wants(2)) call.define(2, updated("Variance", in.variance, variance));
+  call.define(3, average);
+  call.define(4, inverse_deviation);  // As in Paddle, whatever the name says.
+}
+
+}  // namespace kfuse::pd

@@ -1,0 +1,178 @@
+// The functions of one float in Paddle's saved programs.
+#include "compiler/dialects/formulas.h"
+#include "compiler/dialects/pd/arguments.h"
+#include "compiler/dialects/pd/pir/operands.h"
+#include "compiler/dialects/pd/pir/tables.h"
+#include "support/status.h"
+
+namespace kfuse::pd::pir {
+namespace {
+
+using enum Primitive;
+
+template <Value (*kFormula)(Call&, Value)>
+void of_float(Call& call) {
+  call.define(0, cast(kFormula(call, float_operand(call, 0)), operand(call, 0).dtype()));
+}
+
+template <Primitive kPrimitive>
+Value primitive(Call& /*call*/, Value x) {
+  return pointwise(kPrimitive, x);
+}
+
+Value setting(Call& call, Value x, std::string_view name) { return like(x, call.real(name)); }
+Value clamped(Value x, Value low, Value high) {
+  return pointwise(kMin, pointwise(kMax, x, low), high);
+}
+// x where it is positive, and elsewhere `otherwise`.
+Value rectified_to(Value x, Value otherwise) {
+  return select(pointwise(kLt, like(x, 0), x), x, otherwise);
+}
+
+Value reciprocal(Call& /*call*/, Value x) { return like(x, 1) / x; }
+Value relu6(Call& /*call*/, Value x) { return clamped(x, like(x, 0), like(x, 6)); }
+Value silu(Call& /*call*/, Value x) { return x * sigmoid(x); }
+Value softsign(Call& /*call*/, Value x) { return x / (like(x, 1) + pointwise(kAbs, x)); }
+Value tanh_shrink(Call& /*call*/, Value x) { return x - pointwise(kTanh, x); }
+Value hardswish(Call& call, Value x) { return relu6(call, x + like(x, 3)) * x / like(x, 6); }
+
+Value gelu(Call& call, Value x) {
+  return call.flag("approximate") ? gelu_by_tanh(x) : gelu_by_erf(x);
+}
+
+Value leaky_relu(Call& call, Value x) {
+  return rectified_to(x, x * setting(call, x, "negative_slope"));
+}
+
+Value elu(Call& call, Value x) {
+  return rectified_to(x, setting(call, x, "alpha") * pointwise(kExpm1, x));
+}
+
+Value selu(Call& call, Value x) { return setting(call, x, "scale") * elu(call, x); }
+
+Value celu(Call& call, Value x) {
+  const Value alpha = setting(call, x, "alpha");
+  return rectified_to(x, alpha * pointwise(kExpm1, x / alpha));
+}
+
+Value hardsigmoid(Call& call, Value x) {
+  const Value line = x * setting(call, x, "slope") + setting(call, x, "offset");
+  return clamped(line, like(x, 0), like(x, 1));
+}
+
+Value hardtanh(Call& call, Value x) {
+  const Value low = setting(call, x, "t_min");
+  return clamped(x, low, setting(call, x, "t_max"));
+}
+
+Value hardshrink(Call& call, Value x) {
+  return select(pointwise(kLt, pointwise(kAbs, x), setting(call, x, "threshold")), like(x, 0), x);
+}
+
+Value softshrink(Call& call, Value x) {
+  const Value threshold = setting(call, x, "threshold");
+  return x - clamped(x, -threshold, threshold);
+}
+
+Value thresholded_relu(Call& call, Value x) {
+  const Value is_cut = pointwise(kLe, x, setting(call, x, "threshold"));
+  return select(is_cut, like(x, call.real("value", 0)), x);
+}
+
+Value log_sigmoid(Call& /*call*/, Value x) {
+  return pointwise(kMin, x, like(x, 0)) - pointwise(kLog1p, pointwise(kExp, -pointwise(kAbs, x)));
+}
+
+Value softplus_below(Value x, Value beta, Value threshold) {
+  const Value steep = x * beta;
+  return select(pointwise(kLt, threshold, steep), x,
+                pointwise(kLog1p, pointwise(kExp, steep)) / beta);
+}
+
+Value softplus(Call& call, Value x) {
+  const Value beta = setting(call, x, "beta");
+  return softplus_below(x, beta, setting(call, x, "threshold"));
+}
+
+Value mish(Call& call, Value x) {
+  return x * pointwise(kTanh, softplus_below(x, like(x, 1), setting(call, x, "lambda")));
+}
+
+// One slope, or one for each channel.
+Value prelu(Call& call, Value x) {
+  const Value slopes = reshape(cast(operand(call, 1), x.dtype()), {-1});
+  const int channels = has_channels_last(call) ? x.rank() - 1 : 1;
+  const std::string mode = call.text("mode");
+  if (mode == "all") return rectified_to(x, x * reshape(slopes, {}));
+  if (mode != "channel" || x.rank() < 2) call.refuse("it has a slope for each element");
+  return call.builder().ok() ? rectified_to(x, x * with_axes_at(slopes, channels, x.rank())) : x;
+}
+
+// With one operand, the halves of its last axis.
+Value swiglu(Call& call, Value x) {
+  if (const auto gate = optional_operand(call, 1)) return silu(call, x) * widen(*gate);
+  const Expr half = floor_div(x.size(-1), 2);
+  call.builder().require_equal(2 * half, x.size(-1), [] { return "the last axis must be even"; });
+  const Value first = slice(x, -1, 0, half);
+  return silu(call, first) * slice(x, -1, half, half);
+}
+
+// Its mask is not defined.
+Value dropout(Call& call, Value x) {
+  for (const char* unused : {"seed", "fix_seed"}) call.ignore(unused);
+  if (!call.flag("is_test")) call.refuse("it draws random numbers");
+  if (call.text("mode") == "upscale_in_train") return x;
+  return x * (like(x, 1) - scalar_operand(call, 2, x.dtype()));
+}
+
+}  // namespace
+
+std::vector<DialectOp> activation_ops() {
+  return {
+      {"acos", of_float<primitive<kAcos>>},
+      {"acosh", of_float<primitive<kAcosh>>},
+      {"asin", of_float<primitive<kAsin>>},
+      {"asinh", of_float<primitive<kAsinh>>},
+      {"atan", of_float<primitive<kAtan>>},
+      {"atanh", of_float<primitive<kAtanh>>},
+      {"cos", of_float<primitive<kCos>>},
+      {"cosh", of_float<primitive<kCosh>>},
+      {"erf", of_float<primitive<kErf>>},
+      {"exp", of_float<primitive<kExp>>},
+      {"expm1", of_float<primitive<kExpm1>>},
+      {"log", of_float<primitive<kLog>>},
+      {"log10", of_float<primitive<kLog10>>},
+      {"log1p", of_float<primitive<kLog1p>>},
+      {"log2", of_float<primitive<kLog2>>},
+      {"rsqrt", of_float<primitive<kRsqrt>>},
+      {"sin", of_float<primitive<kSin>>},
+      {"sinh", of_float<primitive<kSinh>>},
+      {"tan", of_float<primitive<kTan>>},
+      {"reciprocal", of_float<reciprocal>},
+
+      {"celu", of_float<celu>},
+      {"dropout", of_float<dropout>},
+      {"elu", of_float<elu>},
+      {"gelu", of_float<gelu>},
+      {"hardshrink", of_float<hardshrink>},
+      {"hardsigmoid", of_float<hardsigmoid>},
+      {"hardswish", of_float<hardswish>},
+      {"hardtanh", of_float<hardtanh>},
+      {"leaky_relu", of_float<leaky_relu>},
+      {"logsigmoid", of_float<log_sigmoid>},
+      {"mish", of_float<mish>},
+      {"prelu", of_float<prelu>},
+      {"relu6", of_float<relu6>},
+      {"selu", of_float<selu>},
+      {"silu", of_float<silu>},
+      {"softplus", of_float<softplus>},
+      {"softshrink", of_float<softshrink>},
+      {"softsign", of_float<softsign>},
+      {"swiglu", of_float<swiglu>},
+      {"swish", of_float<silu>},
+      {"tanh_shrink", of_float<tanh_shrink>},
+      {"thresholded_relu", of_float<thresholded_relu>},
+  };
+}
+
+}  // namespace kfuse::pd::pir

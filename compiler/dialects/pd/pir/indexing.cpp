@@ -1,0 +1,159 @@
+// The gathers and pads of Paddle's saved programs.
+#include <algorithm>
+
+#include "compiler/dialects/formulas.h"
+#include "compiler/dialects/pd/pir/operands.h"
+#include "compiler/dialects/pd/pir/tables.h"
+#include "compiler/dialects/selection.h"
+#include "support/status.h"
+
+namespace kfuse::pd::pir {
+namespace {
+
+// Gathers.
+
+void embedding(Call& call) {
+  call.ignore("sparse");  // It describes the gradient.
+  const Value ids = operand(call, 0);
+  const Value rows = take(operand(call, 1), 0, ids);
+  const int64_t padding = call.integer("padding_idx");
+  if (padding == -1) return call.define(0, rows);
+  const Value is_padding =
+      pointwise(Primitive::kEq, cast(ids, DType::kI64), call.builder().index(padding));
+  call.define(0, select(with_trailing_axes(is_padding, 1), like(rows, 0), rows));
+}
+
+// The rows of an identity matrix, so that a class out of range is an error, as in Paddle.
+void one_hot(Call& call) {
+  Builder& builder = call.builder();
+  const int64_t classes = integer_operand(call, 1);
+  const Shape square = {classes, classes};
+  builder.fail(check_shape(square));
+  if (!builder.ok()) return;
+  const Coordinates at = axis_variables(square);
+  const Value offset = builder.index(at[0] - at[1], square);
+  const Value identity = cast(pointwise(Primitive::kEq, offset, like(offset, 0)), DType::kF32);
+  call.define(0, take(identity, 0, operand(call, 0)));
+}
+
+// Its indices are a scalar, a row or a column.
+void give_slices(Call& call, int64_t axis) {
+  const Value x = operand(call, 0);
+  Value indices = operand(call, 1);
+  if (indices.rank() > 1) indices = reshape(indices, {indices.size(0)});
+  call.define(0, take(x, axis, count_from_end(indices, x.size(axis))));
+}
+
+void gather_slices(Call& call) { give_slices(call, integer_operand(call, 2)); }
+void index_select(Call& call) { give_slices(call, call.integer("axis")); }
+
+void take_along_axis(Call& call) {
+  const Value x = operand(call, 0);
+  const int64_t axis = call.integer("axis");
+  call.define(0, take_along(x, axis, count_from_end(operand(call, 1), x.size(axis))));
+}
+
+// The last axis of the indices holds coordinates in x's first axes.
+void gather_nd(Call& call) {
+  Builder& builder = call.builder();
+  const Value x = operand(call, 0);
+  const Value indices = operand(call, 1);
+  const int64_t depth = indices.size(-1).constant().value_or(-1);
+  if (depth < 0 || depth > x.rank()) call.refuse("its indices' last axis does not fit x's rank");
+  if (!builder.ok()) return;
+
+  Shape leading = indices.shape();
+  leading.pop_back();
+  Shape shape = leading;
+  for (int64_t axis = depth; axis < x.rank(); ++axis) shape.push_back(x.size(axis));
+  builder.fail(check_shape(shape));
+  if (!builder.ok()) return;
+  const Coordinates at = axis_variables(shape);
+  IndexMap map(depth, 0);
+  map.insert(map.end(), at.end() - (x.rank() - depth), at.end());
+  std::vector<Subscript> subscripts;
+  subscripts.reserve(depth);
+  for (int axis = 0; axis < depth; ++axis) {
+    const Value coordinate = reshape(slice(indices, -1, axis, 1), leading);
+    subscripts.push_back({axis, with_trailing_axes(count_from_end(coordinate, x.size(axis)),
+                                                   x.rank() - static_cast<int>(depth))});
+  }
+  call.define(0, gather(x, shape, map, subscripts));
+}
+
+// Pads.
+
+// Two for each of `axis_count` axes.
+bool accept_margins(Call& call, const Shape& margins, int axis_count) {
+  if (std::ssize(margins) != int64_t{2} * axis_count) {
+    call.builder().fail(invalid_argument("it must have {} paddings", 2 * axis_count));
+  }
+  for (const Expr& margin : margins) {
+    if (!provably_nonnegative(margin)) call.refuse("its padding may be negative");
+    call.builder().fail(check_shape({margin}));
+  }
+  return call.builder().ok();
+}
+
+void pad_with_value(Call& call) {
+  Value x = operand(call, 0);
+  const Shape margins = call.sizes("paddings");
+  const Value filler = scalar_operand(call, 1, x.dtype());
+  if (!accept_margins(call, margins, x.rank())) return;
+  for (size_t k = 0; k < margins.size(); k += 2) {
+    x = pad(x, static_cast<int64_t>(k / 2), margins[k], margins[k + 1], filler);
+  }
+  call.define(0, x);
+}
+
+// Which element of an axis of `size` stands at a position that may lie outside it.
+Expr source_position(Call& call, const Expr& position, const Expr& size) {
+  const std::string mode = call.text("mode");
+  if (mode == "replicate") return min(max(position, 0), size - 1);
+  if (mode == "circular") return mod(position, size);
+  if (mode != "reflect") call.refuse(fmt::format("the mode {} is unknown", quote(mode)));
+  const Expr mirrored = max(position, -position);
+  return min(mirrored, 2 * (size - 1) - mirrored);
+}
+
+// A reflection must be shorter than its axis, and only a run may be able to tell.
+Value pad_from_itself(Call& call, Value x, int axis, const Expr& before, const Expr& after) {
+  const Expr size = x.size(axis);
+  Shape shape = x.shape();
+  shape[axis] += before + after;
+  IndexMap map = axis_variables(shape);
+  map[axis] = source_position(call, map[axis] - before, size);
+  if (provably_nonnegative(size - 1 - max(before, after))) return view(x, shape, map);
+  return gather(x, shape, map, std::array{Subscript{axis, x.builder().index(map[axis], shape)}});
+}
+
+// Its paddings start with the last axis of space.
+void pad_space(Call& call) {
+  Value x = operand(call, 0);
+  const Shape margins = sizes_operand(call, 1);
+  const Value filler = like(x, call.real("pad_value"));
+  const bool is_constant = call.text("mode") == "constant";
+  const int last = has_channels_last(call) ? 3 : 4;
+  if (x.rank() != 5) call.builder().fail(invalid_argument("x must have 5 axes"));
+  if (!accept_margins(call, margins, 3)) return;
+  for (int k = 0; k < std::ssize(margins) && call.builder().ok(); k += 2) {
+    if (margins[k] == 0 && margins[k + 1] == 0) continue;
+    const int axis = last - k / 2;
+    x = is_constant ? pad(x, axis, margins[k], margins[k + 1], filler)
+                    : pad_from_itself(call, x, axis, margins[k], margins[k + 1]);
+  }
+  call.define(0, x);
+}
+
+}  // namespace
+
+std::vector<DialectOp> indexing_ops() {
+  return {
+      {"embedding", embedding}, {"gather", gather_slices},
+      {"gather_nd", gather_nd}, {"index_select", index_select},
+      {"one_hot", one_hot},     {"pad", pad_with_value},
+      {"pad3d", pad_space},     {"take_along_axis", take_along_axis},
+  };
+}
+
+}  // namespace kfuse::pd::pir

@@ -1,0 +1,189 @@
+// The arithmetic, comparisons and logic of Paddle's saved programs.
+#include <cmath>
+#include <limits>
+
+#include "compiler/dialects/formulas.h"
+#include "compiler/dialects/pd/arguments.h"
+#include "compiler/dialects/pd/formulas.h"
+#include "compiler/dialects/pd/pir/operands.h"
+#include "compiler/dialects/pd/pir/tables.h"
+#include "support/status.h"
+
+namespace kfuse::pd::pir {
+namespace {
+
+using enum Primitive;
+
+template <Value (*kFormula)(Value)>
+void of_one(Call& call) {
+  call.define(0, kFormula(operand(call, 0)));
+}
+
+template <Value (*kFormula)(Value, Value)>
+void of_two(Call& call) {
+  const Value x = operand(call, 0);
+  call.define(0, kFormula(x, operand(call, 1)));
+}
+
+template <Primitive kPrimitive>
+Value in_order(Value x, Value y) {
+  return pointwise(kPrimitive, x, y);
+}
+
+template <Primitive kPrimitive>
+Value reversed(Value x, Value y) {
+  return pointwise(kPrimitive, y, x);
+}
+
+template <Primitive kPrimitive>
+Value logical(Value x, Value y) {
+  const Value left = cast(x, DType::kBool);
+  return pointwise(kPrimitive, left, cast(y, DType::kBool));
+}
+
+template <Primitive kPrimitive>
+Value rounded(Value x) {
+  return is_float(x.dtype()) ? pointwise(kPrimitive, x) : x;
+}
+
+Value bitwise_not(Value x) { return pointwise(kNot, x); }
+Value logical_not(Value x) { return pointwise(kNot, cast(x, DType::kBool)); }
+Value is_negative(Value x) { return pointwise(kLt, x, like(x, 0)); }
+Value is_nan(Value x) { return pointwise(kNe, x, x); }
+
+// Compares x's magnitude with infinity. No integer reaches it.
+template <Primitive kComparison>
+Value against_infinity(Value x) {
+  const Value real = is_float(x.dtype()) ? x : cast(x, DType::kF32);
+  const Value size = pointwise(kAbs, real);
+  return pointwise(kComparison, size, like(real, std::numeric_limits<double>::infinity()));
+}
+
+// Of NaN it is 0.
+Value sign(Value x) {
+  const Value otherwise = select(is_negative(x), like(x, -1), like(x, 0));
+  return select(pointwise(kLt, like(x, 0), x), like(x, 1), otherwise);
+}
+
+// It has the divisor's sign.
+Value remainder(Value x, Value y) {
+  const Value rest = pointwise(kRem, x, y);
+  const Value is_opposed = pointwise(kNe, is_negative(rest), is_negative(y));
+  return select(logical<kAnd>(rest, is_opposed), rest + y, rest);
+}
+
+// floor(x / y) would be one too high where the quotient rounds up to a whole number.
+Value floor_divide(Value x, Value y) {
+  if (!is_float(x.dtype())) return pointwise(kFloorDiv, x, y);
+  const Value dividend = widen(x);
+  const Value divisor = widen(y);
+  const Value rest = pointwise(kRem, dividend, divisor);
+  const Value truncated = pointwise(kRint, (dividend - rest) / divisor);
+  const Value is_opposed = pointwise(kNe, is_negative(rest), is_negative(divisor));
+  const Value floored = select(logical<kAnd>(rest, is_opposed), truncated - like(rest, 1),
+                               pointwise(kCopysign, truncated, dividend / divisor));
+  return cast(select(cast(divisor, DType::kBool), floored, dividend / divisor), x.dtype());
+}
+
+Value power(Value x, Value exponent) {
+  // Longer products of floats would round too often. Those of integers are exact.
+  const double most_factors = is_float(x.dtype()) ? 3 : 64;
+  const double count = known_number(exponent).value_or(0);
+  if (count < 1 || count > most_factors || count != std::floor(count)) {
+    if (!is_float(x.dtype())) {
+      x.builder().fail(unimplemented("an integer's exponent must be a constant from 1 to 64"));
+    }
+    return pointwise(kPow, x, exponent);
+  }
+  const Value base =
+      widen(broadcast_to(x, broadcast_shapes(x.builder(), x.shape(), exponent.shape())));
+  Value product = base;
+  for (int k = 1; k < count; ++k) product = product * base;
+  return cast(product, x.dtype());
+}
+
+void power_by_attribute(Call& call) {
+  const Value x = operand(call, 0);
+  const double exponent = call.real("y");
+  if (std::trunc(exponent) != exponent) require_float(call, x);
+  const Value wide = widen(x);
+  call.define(0, cast(power(wide, like(wide, exponent)), x.dtype()));
+}
+
+void round_to_even(Call& call) {
+  if (call.integer("decimals", 0) != 0) call.refuse("it rounds to decimal places");
+  of_one<rounded<kRint>>(call);
+}
+
+void change_dtype(Call& call) {
+  const Value x = operand(call, 0);
+  call.define(0, cast(x, dtype_attribute(call, "dtype")));
+}
+
+void scale(Call& call) {
+  const Value x = operand(call, 0);
+  const std::optional<double> factor = known_number(operand(call, 1));
+  if (!factor || std::trunc(*factor) != *factor) require_float(call, x);
+  call.define(0, scaled_and_shifted(call, x, scalar_operand(call, 1, widen(x).dtype())));
+}
+
+void clip(Call& call) {
+  const Value x = operand(call, 0);
+  const Value raised = pointwise(kMax, x, scalar_operand(call, 1, x.dtype()));
+  call.define(0, pointwise(kMin, raised, scalar_operand(call, 2, x.dtype())));
+}
+
+void where(Call& call) {
+  const Value condition = operand(call, 0);
+  const Value if_true = operand(call, 1);
+  call.define(0, select(condition, if_true, operand(call, 2)));
+}
+
+void masked_fill(Call& call) {
+  const Value x = operand(call, 0);
+  const Value mask = cast(operand(call, 1), DType::kBool);
+  call.define(0, select(mask, cast(operand(call, 2), x.dtype()), x));
+}
+
+}  // namespace
+
+std::vector<DialectOp> pointwise_ops() {
+  return {
+      {"atan2", of_two<in_order<kAtan2>>},
+      {"cast", change_dtype},
+      {"ceil", of_one<rounded<kCeil>>},
+      {"clip", clip},
+      {"elementwise_pow", of_two<power>},
+      {"floor", of_one<rounded<kFloor>>},
+      {"floor_divide", of_two<floor_divide>},
+      {"masked_fill", masked_fill},
+      {"pow", power_by_attribute},
+      {"remainder", of_two<remainder>},
+      {"round", round_to_even},
+      {"scale", scale},
+      {"sign", of_one<sign>},
+      {"trunc", of_one<rounded<kTrunc>>},
+      {"where", where},
+
+      {"equal", of_two<in_order<kEq>>},
+      {"not_equal", of_two<in_order<kNe>>},
+      {"less_than", of_two<in_order<kLt>>},
+      {"less_equal", of_two<in_order<kLe>>},
+      {"greater_than", of_two<reversed<kLt>>},
+      {"greater_equal", of_two<reversed<kLe>>},
+      {"isfinite", of_one<against_infinity<kLt>>},
+      {"isinf", of_one<against_infinity<kEq>>},
+      {"isnan", of_one<is_nan>},
+
+      {"bitwise_and", of_two<in_order<kAnd>>},
+      {"bitwise_not", of_one<bitwise_not>},
+      {"bitwise_or", of_two<in_order<kOr>>},
+      {"bitwise_xor", of_two<in_order<kXor>>},
+      {"logical_and", of_two<logical<kAnd>>},
+      {"logical_not", of_one<logical_not>},
+      {"logical_or", of_two<logical<kOr>>},
+      {"logical_xor", of_two<logical<kXor>>},
+  };
+}
+
+}  // namespace kfuse::pd::pir

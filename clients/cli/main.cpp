@@ -11,7 +11,8 @@
 namespace kfuse::cli {
 namespace {
 
-constexpr const char* kGraphHelp = "A .pb, .json, .txtpb or .onnx file";
+constexpr const char* kGraphHelp =
+    "A .pb, .json, .txtpb or .onnx file, or a Paddle program's .json";
 
 void declare_common_flags(CLI::App& command, Flags& flags) {
   command

@@ -1,3 +1,5 @@
+find_package(nlohmann_json CONFIG REQUIRED)
+
 # ONNX's messages are generated from its own definitions, so that no program needs its library.
 find_path(KFUSE_ONNX_PROTO_DIR onnx.proto PATH_SUFFIXES onnx REQUIRED)
 kfuse_protoc(onnx_messages "${KFUSE_ONNX_PROTO_DIR}" onnx.proto)
@@ -5,5 +7,6 @@ kfuse_protoc(onnx_messages "${KFUSE_ONNX_PROTO_DIR}" onnx.proto)
 kfuse_library(kfuse_formats
   SOURCES ${onnx_messages} elements.cpp files.cpp model.cpp npy.cpp onnx_model.cpp onnx_parts.cpp
           onnx_tensor.cpp
+          paddle_program.cpp paddle_weights.cpp unnamed_sizes.cpp
   PUBLIC kfuse_proto
-  PRIVATE kfuse_runtime kfuse_source)
+  PRIVATE kfuse_dialects kfuse_runtime nlohmann_json::nlohmann_json)

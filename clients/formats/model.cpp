@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "clients/formats/onnx_model.h"
+#include "clients/formats/paddle_program.h"
 #include "proto/graph_format.h"
 #include "support/status.h"
 
@@ -14,23 +15,39 @@ namespace kfuse::formats {
 namespace {
 
 template <GraphFormat kFormat>
-absl::StatusOr<Model> parse_native(std::string_view bytes,
-                                   const std::filesystem::path& /*folder*/) {
+absl::StatusOr<Model> parse_native(std::string_view bytes, const std::filesystem::path& /*path*/) {
   Model model;
   KFUSE_ASSIGN_OR_RETURN(model.graph, parse_graph(bytes, kFormat));
   return model;
 }
 
+absl::StatusOr<Model> parse_json_model(std::string_view bytes, const std::filesystem::path& path) {
+  return (is_paddle_program(bytes) ? parse_paddle : parse_native<GraphFormat::kJson>)(bytes, path);
+}
+
+absl::StatusOr<Model> parse_onnx_model(std::string_view bytes, const std::filesystem::path& path) {
+  return parse_onnx(bytes, path.parent_path());
+}
+
+// Paddle's other files, which a user may well name.
+absl::StatusOr<Model> refuse_paddle_file(std::string_view /*bytes*/,
+                                         const std::filesystem::path& /*path*/) {
+  return invalid_argument("kfuse takes the .json file that paddle.jit.save writes in Paddle 3");
+}
+
 struct ModelFormat {
   std::string_view extension;
-  absl::StatusOr<Model> (*parse)(std::string_view bytes, const std::filesystem::path& folder);
+  absl::StatusOr<Model> (*parse)(std::string_view bytes, const std::filesystem::path& path);
 };
 
 constexpr auto kModelFormats = std::to_array<ModelFormat>({
     {".pb", parse_native<GraphFormat::kBinary>},
-    {".json", parse_native<GraphFormat::kJson>},
+    {".json", parse_json_model},
     {".txtpb", parse_native<GraphFormat::kText>},
-    {".onnx", parse_onnx},
+    {".onnx", parse_onnx_model},
+    {".pdiparams", refuse_paddle_file},
+    {".pdmodel", refuse_paddle_file},
+    {".pdparams", refuse_paddle_file},
 });
 
 const ModelFormat* format_of(const std::filesystem::path& path) {
@@ -50,7 +67,7 @@ absl::StatusOr<Model> parse_by_extension(std::string_view bytes,
     return resource_exhausted("the file passes protobuf's limit of 2 GiB");
   }
   const google::protobuf::LogSilencer errors_are_returned;
-  KFUSE_ASSIGN_OR_RETURN(Model model, format->parse(bytes, path.parent_path()));
+  KFUSE_ASSIGN_OR_RETURN(Model model, format->parse(bytes, path));
   KFUSE_RETURN_IF_ERROR(check_decodable(model.graph));
   return model;
 }

@@ -26,11 +26,12 @@ struct Model {
   Weights weights;
 };
 
-// Whether the extension, in upper or lower case, is one of kModelExtensions.
+// Whether the extension, in upper or lower case, is one of kModelExtensions, or one that
+// parse_model refuses with advice.
 bool has_model_extension(const std::filesystem::path& path);
 
 // `bytes` are those of the file at `path`, whose extension gives the format and whose folder holds
-// any external data. Errors start with the path.
+// any other files of weights. Errors start with the path.
 absl::StatusOr<Model> parse_model(std::string_view bytes, const std::filesystem::path& path);
 
 }  // namespace kfuse::formats

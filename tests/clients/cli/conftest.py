@@ -1,3 +1,3 @@
-from tests.clients.cli.programs import kfuse
+from tests.clients.cli.programs import client, kfuse
 
-__all__ = ["kfuse"]
+__all__ = ["client", "kfuse"]

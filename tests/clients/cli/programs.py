@@ -13,6 +13,8 @@ from urllib.parse import unquote
 import numpy as np
 import pytest
 
+from kfuse import Client
+
 
 def program(name):
     return Path(os.environ["KFUSE_BIN_DIR"]).absolute() / name
@@ -103,3 +105,9 @@ def kfuse(tmp_path_factory):
     """The CLI of a server that the tests share, so its cache may hold anything."""
     with Server(tmp_path_factory.mktemp("server")) as server:
         yield server.cli
+
+
+@pytest.fixture(scope="session")
+def client(kfuse):
+    """Python's client of the same server."""
+    return Client(kfuse.environment["KFUSE_SERVER"])

@@ -57,11 +57,24 @@ absl::Status check_against_host(const v1::Graph& graph, const Arguments& argumen
   return absl::OkStatus();
 }
 
-absl::StatusOr<RunReport> run_model(const formats::Model& model, const Flags& flags) {
+// A graph may be right only for some sizes, as where an image is halved, doubled and added to
+// itself. It is then compiled for those of this run.
+void fix_symbols_if_refused(v1::Graph& graph, std::span<const int64_t> values) {
+  if (values.empty()) return;
+  const absl::StatusOr<SourceGraph> source = read_graph(graph);
+  if (!source.ok() || !absl::IsUnimplemented(convert_each_op(*source).status())) return;
+  for (int k = 0; k < graph.symbols_size(); ++k) {
+    graph.mutable_symbols(k)->set_min(values[k]);
+    graph.mutable_symbols(k)->set_max(values[k]);
+  }
+}
+
+absl::StatusOr<RunReport> run_model(formats::Model model, const Flags& flags) {
   RunReport report{flags.device};
   KFUSE_ASSIGN_OR_RETURN(report.signature, signature_of(model.graph));
   KFUSE_ASSIGN_OR_RETURN(const Arguments arguments,
                          gather_arguments(report.signature, model.weights, flags));
+  fix_symbols_if_refused(model.graph, arguments.symbols);
   if (flags.device == "host") {
     KFUSE_ASSIGN_OR_RETURN(report.outputs,
                            run_on_host(model.graph, arguments, Precision::kAsWritten));
@@ -102,8 +115,8 @@ absl::StatusOr<RunReport> run_file(const Flags& flags) {
     return data_loss("{}: {}; and a graph's file name ends in {}", quote(flags.file.native()),
                      message_of(plan.status()), formats::kModelExtensions);
   }
-  KFUSE_ASSIGN_OR_RETURN(const formats::Model model, formats::parse_model(bytes, flags.file));
-  return run_model(model, flags);
+  KFUSE_ASSIGN_OR_RETURN(formats::Model model, formats::parse_model(bytes, flags.file));
+  return run_model(std::move(model), flags);
 }
 
 absl::Status write_outputs(const RunReport& report, const std::filesystem::path& folder) {

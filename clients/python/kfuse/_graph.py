@@ -23,11 +23,12 @@ class Graph:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the graph in the form that the suffix names: .pb, .json or .txtpb."""
         path = Path(path)
-        if path.suffix not in _FORMATS:
+        suffix = path.suffix.lower()
+        if suffix not in _FORMATS:
             raise ValueError(f"a graph is saved as {', '.join(_FORMATS)}, not as {path.name!r}")
         convert = _native.library().kfuse_graph_convert
         path.write_bytes(
             _native.call_for_bytes(
-                convert, self._json, len(self._json), _native.FORMAT_JSON, _FORMATS[path.suffix]
+                convert, self._json, len(self._json), _native.FORMAT_JSON, _FORMATS[suffix]
             )
         )

@@ -1,9 +1,11 @@
 // The C API, on `sim`. installed_package.sh tests the shared library itself.
 
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "kfuse/kfuse.h"
 #include "proto/plan_format.h"
+#include "tests/cache/temporary_folder.h"
 #include "tests/clients/runtime/plan_builder.h"
 #include "tests/testing.h"
 
@@ -92,6 +94,39 @@ constexpr std::string_view kGraph = R"({
   "nodes": [{"op": "onnx.Relu", "inputs": ["x"], "outputs": ["y"]}],
   "outputs": [{"name": "y"}]
 })";
+
+// tests/clients/cli/test_model.py runs real models through these functions.
+TEST_CASE("a session checks its plan and its tensors") {
+  const testing::TemporaryFolder folder;
+  std::ofstream(folder / "graph.json") << kGraph;
+  kfuse_model* model = nullptr;
+  require_ok(to_status(kfuse_model_open((folder / "graph.json").c_str(), &model)));
+  CHECK(kfuse_model_input_count(model) == 1);
+  kfuse_session* session = nullptr;
+  const auto create = [&](const v1::Plan& plan) {
+    return to_status(kfuse_session_create(model, open(plan).get(), "sim", &session));
+  };
+  check_error(create(runtime::external_plan()), StatusCode::kInvalidArgument, "not compiled from");
+  require_ok(create(runtime::choice_plan()));
+  kfuse_model_destroy(model);
+
+  const int64_t size = 2;
+  kfuse_tensor input{nullptr, KFUSE_F32, 1, &size};
+  kfuse_results* results = nullptr;
+  const auto run = [&](size_t count) {
+    return to_status(kfuse_session_run(session, &input, count, &results));
+  };
+  check_error(run(0), StatusCode::kInvalidArgument, "has 1 inputs, and was given 0");
+  check_error(run(1), StatusCode::kInvalidArgument, "`address` is NULL");
+  std::array<float, 2> x = {3, 4};
+  input.address = x.data();
+  require_ok(run(1));
+  kfuse_session_destroy(session);
+  const kfuse_tensor& output = *kfuse_results_tensors(results);
+  CHECK(output.shape[0] == 2);
+  CHECK(static_cast<const float*>(output.address)[1] == 16);
+  kfuse_results_destroy(results);
+}
 
 TEST_CASE("a choice counts as one kernel, and a bad index fails its run") {
   CHECK(get_json(kfuse_plan_summary, open(runtime::choice_plan()).get())["steps"]["kernel"] == 1);

@@ -16,8 +16,8 @@ namespace kfuse::formats {
 
 inline constexpr std::string_view kModelExtensions = ".pb, .json, .txtpb or .onnx";
 
-// The values that a model gives to some of its graph's inputs, by their names. Each is read only
-// when it is called for: it may lie in a file of its own, and compiling needs none of them.
+// The values that a model gives to the last of its graph's inputs, by their names. Each is read
+// only when it is called for: it may lie in a file of its own, and compiling needs none of them.
 using Weights = std::map<std::string, std::function<absl::StatusOr<Tensor>()>>;
 
 struct Model {
@@ -26,11 +26,12 @@ struct Model {
   Weights weights;
 };
 
-// Whether the extension, in upper or lower case, is one of kModelExtensions.
+// Whether the extension, in upper or lower case, is one of kModelExtensions, or one that
+// parse_model refuses with advice.
 bool has_model_extension(const std::filesystem::path& path);
 
 // `bytes` are those of the file at `path`, whose extension gives the format and whose folder holds
-// any external data. Errors start with the path.
+// any other files of weights. Errors start with the path.
 absl::StatusOr<Model> parse_model(std::string_view bytes, const std::filesystem::path& path);
 
 }  // namespace kfuse::formats

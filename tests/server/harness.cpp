@@ -1,5 +1,6 @@
 #include "tests/server/harness.h"
 
+#include <absl/strings/numbers.h>
 #include <fcntl.h>
 #include <google/protobuf/text_format.h>
 
@@ -64,8 +65,11 @@ bool is_running(pid_t process) { return parent_of(process) != 0; }
 std::vector<pid_t> running_children(pid_t parent) {
   std::vector<pid_t> children;
   for (const fs::directory_entry& entry : fs::directory_iterator("/proc")) {
-    const pid_t process = std::atoi(entry.path().filename().c_str());
-    if (process != 0 && parent_of(process) == parent) children.push_back(process);
+    pid_t process = 0;
+    if (absl::SimpleAtoi(entry.path().filename().native(), &process) &&
+        parent_of(process) == parent) {
+      children.push_back(process);
+    }
   }
   return children;
 }

@@ -43,6 +43,39 @@ Value flip(Value x, int64_t axis) {
   return view(x, x.shape(), map);
 }
 
+Value pad_or_cut(Value x, int64_t axis, const Expr& before, const Expr& after, Value filler) {
+  Builder& builder = x.builder();
+  const int along = builder.axis(axis, x.rank());
+  const Expr length = x.size(along) + before + after;
+  builder.fail(check_shape({length}));
+  x = pad(x, along, max(before, 0), max(after, 0), filler);
+  if (!builder.ok() || length == x.size(along)) return x;
+  Shape shape = x.shape();
+  shape[along] = max(length, 0);
+  IndexMap map = axis_variables(shape);
+  map[along] += max(-before, 0);
+  return view(x, shape, map);
+}
+
+Value positions_along(Builder& builder, const Shape& shape, int axis) {
+  return builder.index(Expr::variable(axis, shape[axis]), shape);
+}
+
+Value position_of_extreme(Primitive combiner, Value x, std::span<const int64_t> axes,
+                          bool keep_axes) {
+  using enum Primitive;
+  Builder& builder = x.builder();
+  Expr position = 0;
+  for (const int64_t axis : axes) {
+    position = position * x.size(axis) + Expr::variable(builder.axis(axis, x.rank()), x.size(axis));
+  }
+  Value is_hit = pointwise(kEq, x, reduce(combiner, x, axes, true));
+  if (is_float(x.dtype())) is_hit = pointwise(kOr, is_hit, pointwise(kNe, x, x));
+  const Value positions = builder.index(position, x.shape());
+  const Value none = builder.fill(Scalar::highest(DType::kI64));
+  return reduce(kMin, select(is_hit, positions, none), axes, keep_axes);
+}
+
 Value sigmoid(Value x) { return like(x, 1) / (like(x, 1) + pointwise(Primitive::kExp, -x)); }
 
 Value gelu_by_erf(Value x) {

@@ -19,6 +19,15 @@ Value element_count(Value x, std::span<const int64_t> axes);
 // x with `count` more axes of size 1 at its end.
 Value with_trailing_axes(Value x, int count);
 Value flip(Value x, int64_t axis);
+// As pad(), but a negative amount cuts elements off that end.
+Value pad_or_cut(Value x, int64_t axis, const Expr& before, const Expr& after, Value filler);
+// The i64 tensor in which each element is its own coordinate along `axis`.
+Value positions_along(Builder& builder, const Shape& shape, int axis);
+
+// The position of the first NaN, or else of the first extreme by kMin or kMax, counted in row-major
+// order over `axes`.
+Value position_of_extreme(Primitive combiner, Value x, std::span<const int64_t> axes,
+                          bool keep_axes);
 
 // These take floats.
 

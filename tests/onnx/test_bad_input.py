@@ -10,7 +10,8 @@ from tests.onnx.models import write_model
 
 INVALID, UNSUPPORTED = "INVALID_ARGUMENT", "UNIMPLEMENTED"
 SIGNATURE = """(float[2, 3] x, float[4] z, int64[2] i, float[n, 3] d, float[1, 2, 4] cube) => (y)
-    <int64[1] one = {1}, int64[1] zero = {0}, int64[1] five = {5}, int64[2] ones = {1, 1}>"""
+    <int64[1] one = {1}, int64[1] zero = {0}, int64[1] five = {5}, int64[2] ones = {1, 1},
+     int64[2] cuts = {-3, -3}, int64[2] huge = {9223372036854775807, 1}, bool yes = {1}>"""
 
 
 def model(folder, nodes, opset=18):
@@ -66,9 +67,8 @@ def test_the_server_keeps_serving_and_stores_nothing(tmp_path):
         ("Add(x, d)", 18, "not always", UNSUPPORTED),
         ("Add<broadcast = 1>(x, x)", 18, '"broadcast" is not supported', UNSUPPORTED),
         ("And(i, i)", 18, "takes bool", INVALID),
-        ("Cast<to = 17>(x)", 19, "element type 17", UNSUPPORTED),
+        ("Cast<to = 17>(x)", 19, "FLOAT8E4M3FN", UNSUPPORTED),
         ("Range(z, z, z)", 18, "cannot be reshaped", INVALID),
-        ("Pow(i, i)", 18, "exponent", UNSUPPORTED),
         ('Gelu<approximate = "quick">(x)', 20, '"quick"', INVALID),
         ("Softmax<axis = 2>(x)", 18, "axis 2 is out of range", INVALID),
         ("ReduceMean<axes = [1]>(x)", 18, '"axes" is not supported', UNSUPPORTED),
@@ -96,6 +96,30 @@ def test_the_server_keeps_serving_and_stores_nothing(tmp_path):
         ("Squeeze(d)", 18, "cannot be squeezed", UNSUPPORTED),
         ("Unsqueeze(x, five)", 18, "out of range", INVALID),
         ("Transpose<perm = [0, 0]>(x)", 18, "not a permutation", INVALID),
+        ("Pad(x, ones)", 18, "not two for each of 2 axes", INVALID),
+        ("Pad(z, cuts)", 18, "negative size", INVALID),
+        ('Pad<mode = "mirror">(z, ones)', 18, '"mirror"', INVALID),
+        ("Tile(x, cuts)", 18, "not a count", INVALID),
+        ("Tile(x, huge)", 18, "limit on elements", "RESOURCE_EXHAUSTED"),
+        ("DepthToSpace<blocksize = 2>(x)", 18, "4 axes", INVALID),
+        ("OneHot(i, ones, z)", 18, "cannot be reshaped", INVALID),
+        ("Trilu(z)", 18, "out of range", INVALID),
+        ("BitCast<to = 7>(x)", 26, "differ in width", INVALID),
+        ("Dropout(x, , yes)", 18, "random", UNSUPPORTED),
+        ("BatchNormalization(x, z, z, z, z)", 18, "cannot be reshaped", INVALID),
+        ("GroupNormalization<num_groups = 0>(cube, z, z)", 21, "must be positive", INVALID),
+        ("LRN<size = 0>(cube)", 18, "must be positive", INVALID),
+        ('Einsum<equation = "ij,j->i">(x, z)', 18, "does not match", INVALID),
+        ('Einsum<equation = "ij->ik">(x)', 18, "does not fit", INVALID),
+        ('Einsum<equation = "i.j">(x)', 18, "does not fit", INVALID),
+        ("Resize(x)", 18, "either a scale or a size", INVALID),
+        ("Resize(x, , , cuts)", 18, "negative size", INVALID),
+        ("ConvTranspose<strides = [0]>(cube, cube)", 18, "must be positive", INVALID),
+        ("Attention<q_num_heads = 3, kv_num_heads = 1>(cube, cube, cube)", 23, "reshaped", INVALID),
+        ("RotaryEmbedding<num_heads = 1>(cube, x, x)", 23, "2 numbers for each token", INVALID),
+        ("TensorScatter<axis = 0>(x, x)", 24, "batch", INVALID),
+        ("QuantizeLinear(x, z)", 18, "cannot be reshaped", INVALID),
+        ("MatMulInteger(x, x)", 18, "must hold integers", INVALID),
     ],
 )
 def test_a_wrong_or_unsupported_node_is_named(kfuse, tmp_path, node, opset, cause, code):

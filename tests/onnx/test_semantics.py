@@ -8,6 +8,7 @@ from tests.onnx.models import write_model
 
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5, -2.5, 100, -100], np.float32)
 CUBE = np.linspace(-3, 3, 24, dtype=np.float32).reshape(2, 3, 4)
+IMAGES = np.sin(np.arange(120, dtype=np.float32) ** 2).reshape(1, 4, 5, 6)
 DIVIDENDS = np.array([7, -7, 7, -7, 6, 0], np.int32)
 DIVISORS = np.array([2, 2, -2, -2, -3, 5], np.int32)
 
@@ -98,6 +99,115 @@ CASES = {
             d = Gather<axis = 2>(x, picks) }""",
         {"x": CUBE},
     ),
+    "sizes through products, signs and comparisons": (
+        18,
+        """(float[p, q, 4] x) => (float[?] a, float[p, q, ?] b)
+        <int64[1] two = {2}, int64[1] zero = {0}> {
+            shape = Shape(x)  count = ReduceProd(shape)  minus = Neg(count)  size = Abs(minus)
+            is_valid = LessOrEqual(zero, size)  flat = Where(is_valid, size, two)
+            a = Reshape(x, flat)  last = Shape<start = 2>(x)  b = Slice(x, two, last, two) }""",
+        {"x": CUBE},
+    ),
+    "integer powers": (
+        18,
+        """(int32[6] a, int32[6] b) => (int32[6] c, int32[6] d) {
+            c = Pow(a, b)  sign = Sign(a)  size = Abs(b)  d = Pow(sign, size) }""",
+        {"a": DIVIDENDS, "b": DIVISORS},
+    ),
+    "pads and tiles along symbols": (
+        19,
+        """(float[p, q, 4] x) => (float[?, ?, ?] a, float[?, ?, ?] b, float[?, ?, ?] c,
+                                 float[?, ?, ?] d, float[?, ?, ?] e)
+        <int64[6] pads = {0, 2, -1, 1, 1, 2}, float fill = {7}, int64[3] repeats = {1, 2, 3}> {
+            a = Pad(x, pads, fill)  b = Pad<mode = "edge">(x, pads)
+            c = Pad<mode = "reflect">(x, pads)  d = Pad<mode = "wrap">(x, pads)
+            e = Tile(x, repeats) }""",
+        {"x": CUBE},
+    ),
+    "searches and masks along symbols": (
+        12,
+        """(float[p, q, 4] x) => (int64[p, 1, 4] a, int64[q, 4] b, float[p, q, 4] c,
+                                 float[p, ?, 1, 4] d) <float[2] values = {-1, 1}> {
+            flat = Sign(x)  a = ArgMax<axis = 1, select_last_index = 1>(flat)
+            b = ArgMin<keepdims = 0>(flat)  c = Hardmax(flat)
+            shape = Shape(x)  one = Constant<value_int = 1>()  depth = Gather(shape, one)
+            d = OneHot<axis = 1>(a, depth, values) }""",
+        {"x": CUBE},
+    ),
+    "positions of maxima in several channels": (
+        18,
+        """(float[1, 4, h, w] x)
+        => (float[1, 4, ?, ?] a, int64[1, 4, ?, ?] b, int64[1, 4, ?, ?] c) {
+            a, b = MaxPool<kernel_shape = [2, 3], strides = [2, 2], pads = [1, 0, 0, 1]>(x)
+            t, c = MaxPool<kernel_shape = [2, 2], storage_order = 1>(x) }""",
+        {"x": IMAGES},
+    ),
+    "resizing along symbols": (
+        19,
+        """(float[n, 4, h, w] x) => (float[n, 4, ?, ?] a, float[n, 4, ?, ?] b, float[n, 4, ?, ?] c)
+        <float[4] scales = {1, 1, 1.5, 2}, int64[2] sizes = {3, 11}> {
+            a = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">
+                (x, , scales)
+            b = Resize<mode = "linear">(x, , scales)
+            leading = Shape<end = 2>(x)  shape = Concat<axis = 0>(leading, sizes)
+            c = Resize<mode = "cubic", coordinate_transformation_mode = "align_corners">
+                (x, , , shape) }""",
+        {"x": IMAGES + 8},
+    ),
+    "transposed convolutions along symbols": (
+        18,
+        """(float[1, 4, h, w] x, float[4, 3, 2, 3] f)
+        => (float[1, 6, ?, ?] a, float[1, 3, ?, ?] b) {
+            a = ConvTranspose<group = 2, strides = [2, 3], pads = [3, 0, 0, 1], dilations = [2, 1],
+                              output_padding = [1, 2]>(x, f)
+            b = ConvTranspose<auto_pad = "SAME_LOWER", strides = [1, 2]>(x, f) }""",
+        {"x": np.round(IMAGES * 9), "f": np.arange(72, dtype=np.float32).reshape(4, 3, 2, 3)},
+    ),
+    "sums of three operands, diagonals and broadcasts": (
+        18,
+        """(float[p, q, 4] x, float[4, 4] m, float[1, 4] row)
+        => (float[q, p] a, float[p, q, 4] b, float[4, p, q, 4] c) {
+            a = Einsum<equation = "pqi, ij, Zj -> qp">(x, m, row)
+            b = Einsum<equation = "...i,ii->...i">(x, m)
+            c = Einsum<equation = "bcd,Az->Abcd">(x, m) }""",
+        {"x": np.round(CUBE * 4), "m": np.round(IMAGES[0, 0, :4, :4] * 9), "row": CUBE[0, :1] // 1},
+    ),
+    "normalisations of channels along symbols": (
+        18,
+        """(float[n, 4, h, w] x) => (float[n, 4, h, w] a, float[n, 4, h, w] b, float[n, 4, h, w] c)
+        <float[4] scale = {1, 2, 3, 4}, float[4] bias = {20, 30, 40, 50}> {
+            a = BatchNormalization(x, scale, bias, scale, bias)
+            b = InstanceNormalization(x, scale, bias)  c = LRN<size = 3, alpha = 0.5>(x) }""",
+        {"x": IMAGES},
+    ),
+    "a quantised layer": (
+        21,
+        """(float[p, q, 4] x) => (int32[p, q, 2] a, uint8[p, q, 2] b, int8[p, q, 4] c)
+        <int8[4, 2] w = {1, -128, 127, 4, -5, 6, 7, 8}, int8[2] zeros = {3, -3},
+         float[2] scales = {0.5, 0.03}, float step = {0.02}, int8 middle = {9}> {
+            levels, scale, zero = DynamicQuantizeLinear(x)
+            a = MatMulInteger(levels, w, zero, zeros)
+            b = QLinearMatMul(levels, scale, zero, w, scales, zeros, step, zero)
+            c = QuantizeLinear(x, step, middle) }""",
+        {"x": CUBE + np.float32(0.4)},
+    ),
+    "a decoding step of any length": (
+        23,
+        """(float[1, n, 24] x, float[1, 1, past, 12] cache, float[9, 4] angles, int64[1, n] places)
+        => (float[1, n, 24] y, float[1, 1, ?, 12] keys, float[1, 1, ?, 12] values)
+        <int64[1] start = {0}, int64[1] half = {12}, int64[1] last = {2}> {
+            cos = Cos(angles)  sin = Sin(angles)
+            q = RotaryEmbedding<num_heads = 2, rotary_embedding_dim = 8>(x, cos, sin, places)
+            k = Slice(x, start, half, last)
+            y, keys, values = Attention<q_num_heads = 2, kv_num_heads = 1, is_causal = 1>
+                (q, k, k, , cache, cache) }""",
+        {
+            "x": IMAGES.reshape(1, 5, 24)[:, :3] / 4 + 1,
+            "cache": CUBE.reshape(1, 1, 2, 12) / 8 + 1,
+            "angles": IMAGES.reshape(30, 4)[:9],
+            "places": np.array([[2, 3, 4]]),
+        },
+    ),
 }
 
 
@@ -107,6 +217,8 @@ def test_agrees_with_onnx_runtime(kfuse, tmp_path, name, device):
     opset, graph, inputs = CASES[name]
     path = write_model(tmp_path / "model.onnx", graph, opset)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    if device == "sim":
+        kfuse.json("compile", path)  # For all values of the symbols.
     outputs, _ = kfuse.run(path, device, inputs)
     for (output, actual), expected in zip(outputs.items(), session.run(None, inputs), strict=True):
         rtol = 1e-6 if expected.dtype.kind == "f" else 0

@@ -59,20 +59,10 @@ void quantifier(Call& call) {
   give(call, reduces_nothing ? x : reduce_as_asked(call, kCombiner, x));
 }
 
-// The position of the first NaN, or else of the first extreme, counted over the reduced axes.
 Value position_of_extreme(Call& call, Primitive combiner) {
-  Builder& builder = call.builder();
   const Value x = tensor(call);
-  const std::vector<int64_t> axes = reduced_axes(call, x);
-  Expr position = 0;
-  for (const int64_t axis : axes) {
-    position = position * x.size(axis) + Expr::variable(static_cast<int>(axis), x.size(axis));
-  }
-  Value is_hit = pointwise(kEq, x, reduce(combiner, x, axes, true));
-  if (is_float(x.dtype())) is_hit = pointwise(kOr, is_hit, pointwise(kNe, x, x));
-  const Value positions = builder.index(position, x.shape());
-  const Value none = builder.fill(Scalar::highest(DType::kI64));
-  return reduce_as_asked(call, kMin, select(is_hit, positions, none));
+  return kfuse::position_of_extreme(combiner, x, reduced_axes(call, x),
+                                    call.flag("keepdim", false));
 }
 
 template <Primitive kCombiner>

@@ -1,7 +1,9 @@
 #include "compiler/dialects/onnx/arguments.h"
 
+#include <algorithm>
 #include <limits>
 
+#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/onnx/shape_values.h"
 #include "support/onnx_dtype.h"
 #include "support/status.h"
@@ -38,6 +40,18 @@ void check_input_count(const Call& call, int most) {
   }
 }
 
+void require_rank(const Call& call, int position, int rank) {
+  if (call.input(position).rank() != rank) {
+    call.builder().fail(invalid_argument("input {} must have {} axes", position, rank));
+  }
+}
+
+std::vector<Value> all_inputs(const Call& call) {
+  std::vector<Value> inputs{call.input(0)};
+  for (int k = 1; k < call.input_count(); ++k) inputs.push_back(call.input(k));
+  return inputs;
+}
+
 Value float_input(const Call& call, int position) {
   const Value x = call.input(position);
   if (!is_float(x.dtype())) call.refuse(fmt::format("{} is not supported", name_of(x.dtype())));
@@ -49,8 +63,32 @@ DType dtype_attribute(Call& call, std::string_view name, std::optional<DType> ot
   if (otherwise && !call.has(name)) return *otherwise;
   const int64_t number = call.integer(name);
   const std::optional<DType> dtype = dtype_from_onnx(number);
-  if (!dtype) call.refuse(fmt::format("ONNX's element type {} is not supported", number));
+  if (!dtype) call.builder().fail(unsupported_onnx_type(number));
   return dtype.value_or(DType::kF32);
+}
+
+std::vector<int64_t> list_of_length(Call& call, std::string_view name, size_t length,
+                                    std::optional<int64_t> otherwise) {
+  std::vector<int64_t> items = call.integers(name);
+  if (items.size() != length && (call.has(name) || !otherwise)) {
+    call.builder().fail(invalid_argument("attribute \"{}\" must have {} items", name, length));
+  }
+  items.resize(length, otherwise.value_or(1));
+  return items;
+}
+
+int position_of_choice(Call& call, std::string_view name,
+                       std::initializer_list<std::string_view> options) {
+  const std::string text = call.text(name, std::string(*options.begin()));
+  const auto* found = std::ranges::find(options, text);
+  if (found != options.end()) return static_cast<int>(found - options.begin());
+  call.builder().fail(
+      invalid_argument("{} {} is not one of {}", name, quote(text), fmt::join(options, ", ")));
+  return 0;
+}
+
+AutoPad auto_pad(Call& call) {
+  return choice<AutoPad>(call, "auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"});
 }
 
 Shape sizes_input(const Call& call, int position) {
@@ -69,8 +107,29 @@ Shape sizes_input(const Call& call, int position) {
   return elements.value_or(Shape{});
 }
 
+Shape required_sizes(const Call& call, int position) {
+  call.input(position);
+  return sizes_input(call, position);
+}
+
 std::vector<int64_t> integers_input(const Call& call, int position) {
   return without_symbols(call, sizes_input(call, position));
+}
+
+std::vector<double> reals_input(const Call& call, int position) {
+  const std::optional<Value> input = call.optional_input(position);
+  if (!input) return {};
+  const std::optional<Tensor> value = known_value(*input);
+  if (!value) call.refuse(fmt::format("input {} must be known at compile time", position));
+  std::vector<double> numbers(value ? value->element_count() : 0);
+  for (int64_t k = 0; k < std::ssize(numbers); ++k) numbers[k] = value->at(k).real();
+  return numbers;
+}
+
+double real_input(const Call& call, int position) {
+  reshape(call.input(position), {});
+  const std::vector<double> numbers = reals_input(call, position);
+  return call.builder().ok() ? numbers[0] : 1;
 }
 
 Shape moved_sizes(Call& call, const MovedList& list) {
@@ -94,6 +153,11 @@ std::vector<bool> axis_mask(Builder& builder, std::span<const int64_t> axes, int
     mask[checked] = true;
   }
   return mask;
+}
+
+Value along_axis(Value numbers, Value x, int64_t axis) {
+  const int along = x.builder().axis(axis, x.rank());
+  return with_trailing_axes(reshape(numbers, {x.size(along)}), std::max(x.rank() - 1 - along, 0));
 }
 
 }  // namespace kfuse::onnx_ops

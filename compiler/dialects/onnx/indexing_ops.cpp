@@ -94,6 +94,42 @@ Value scatter_by_coordinates(Call& call) {
   return scatter_at(call, select_by_coordinates(call.input(0), call.input(1), 0));
 }
 
+// Writes each sample's new tokens into its cache, from its own position on.
+Value write_to_cache(Call& call) {
+  enum class Mode : uint8_t { kLinear, kCircular };
+  Builder& builder = call.builder();
+  const Value cache = call.input(0);
+  const Value updates = call.input(1);
+  const int axis = builder.axis(call.integer("axis", -2), cache.rank());
+  if (axis == 0) builder.fail(invalid_argument("the axis cannot be that of the batch"));
+  require_rank(call, 1, cache.rank());
+  if (!builder.ok()) return cache;
+  Shape shape = cache.shape();
+  shape[axis] = updates.size(axis);
+  Value places = along_axis(positions_along(builder, {shape[axis]}, 0), updates, axis);
+  if (const std::optional<Value> starts = call.optional_input(2)) {
+    places = places + along_axis(*starts, cache, 0);
+  }
+  if (choice<Mode>(call, "mode", {"linear", "circular"}) == Mode::kCircular) {
+    const Value capacity = builder.index(cache.size(axis));
+    places = places - pointwise(Primitive::kFloorDiv, places, capacity) * capacity;
+  }
+  return scatter(cache, {shape, axis_variables(shape), {{axis, places}}}, updates);
+}
+
+Value reverse_sequences(Call& call) {
+  Builder& builder = call.builder();
+  const Value x = call.input(0);
+  const int time_axis = builder.axis(call.integer("time_axis", 0), x.rank());
+  const int batch_axis = builder.axis(call.integer("batch_axis", 1), x.rank());
+  if (time_axis == batch_axis) builder.fail(invalid_argument("its two axes are the same"));
+  if (!builder.ok()) return x;
+  const Value lengths = along_axis(call.input(1), x, batch_axis);
+  const Value time = positions_along(builder, x.shape(), time_axis);
+  const Value mirrored = lengths - like(time, 1) - time;
+  return take_along(x, time_axis, select(pointwise(Primitive::kLt, time, lengths), mirrored, time));
+}
+
 }  // namespace
 
 std::vector<DialectOp> indexing_ops() {
@@ -101,8 +137,10 @@ std::vector<DialectOp> indexing_ops() {
       {"Gather", takes<2, gather_on_axis<take>>},
       {"GatherElements", takes<2, gather_on_axis<take_along>>},
       {"GatherND", takes<2, gather_by_coordinates>},
+      {"ReverseSequence", takes<2, reverse_sequences>},
       {"ScatterElements", takes<3, scatter_on_axis>},
       {"ScatterND", takes<3, scatter_by_coordinates>},
+      {"TensorScatter", takes<3, write_to_cache>},
   };
 }
 

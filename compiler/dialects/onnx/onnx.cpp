@@ -5,10 +5,12 @@
 namespace kfuse {
 
 Dialect onnx_dialect() {
+  using namespace onnx_ops;
   Dialect dialect{"onnx", {}};
   for (const auto& table :
-       {onnx_ops::contraction_ops(), onnx_ops::indexing_ops(), onnx_ops::pointwise_ops(),
-        onnx_ops::pooling_ops(), onnx_ops::reduction_ops(), onnx_ops::shape_ops()}) {
+       {activation_ops(), attention_ops(), contraction_ops(), convolution_ops(), indexing_ops(),
+        normalization_ops(), pointwise_ops(), pooling_ops(), quantization_ops(), rearranging_ops(),
+        reduction_ops(), resize_ops(), shape_ops()}) {
     dialect.ops.insert(dialect.ops.end(), table.begin(), table.end());
   }
   return dialect;

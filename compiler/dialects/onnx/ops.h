@@ -19,11 +19,20 @@ void takes(Call& call) {
   call.define(0, kFormula(call));
 }
 
+inline Value is_negative(Value x) { return pointwise(Primitive::kLt, x, like(x, 0)); }
+
+std::vector<DialectOp> activation_ops();
+std::vector<DialectOp> attention_ops();
+std::vector<DialectOp> contraction_ops();
+std::vector<DialectOp> convolution_ops();
 std::vector<DialectOp> indexing_ops();
+std::vector<DialectOp> normalization_ops();
 std::vector<DialectOp> pointwise_ops();
 std::vector<DialectOp> pooling_ops();
+std::vector<DialectOp> quantization_ops();
+std::vector<DialectOp> rearranging_ops();
 std::vector<DialectOp> reduction_ops();
-std::vector<DialectOp> contraction_ops();
+std::vector<DialectOp> resize_ops();
 std::vector<DialectOp> shape_ops();
 
 }  // namespace kfuse::onnx_ops

@@ -1,4 +1,4 @@
-// ONNX's elementwise operators: arithmetic, comparisons, logic, activations and casts.
+// ONNX's elementwise operators: arithmetic, comparisons, logic and casts.
 #include <cmath>
 #include <limits>
 
@@ -54,9 +54,6 @@ Value extremum(Call& call) {
 
 // Arithmetic.
 
-Value is_negative(Value x) { return pointwise(kLt, x, like(x, 0)); }
-Value is_positive(Value x) { return pointwise(kLt, like(x, 0), x); }
-
 Value quotient(Call& call) {
   return is_float(call.input(0).dtype()) ? binary<kDiv>(call) : binary<kTruncDiv>(call);
 }
@@ -105,6 +102,22 @@ Value repeated_product(Value x, int64_t count) {
   return count % 2 == 0 ? half * half : half * half * x;
 }
 
+// By squaring, once for each bit of the exponent. Only 1 and -1 have a negative power that is not
+// 0.
+Value integer_power(Value base, Value exponent) {
+  const Value one = like(base, 1);
+  Value result = one;
+  Value square = base;
+  for (int bit = 0; bit < 8 * bytes_of(exponent.dtype()); ++bit) {
+    const Value mask = base.builder().fill(Scalar::from_bits(exponent.dtype(), uint64_t{1} << bit));
+    result = result * select(cast(pointwise(kAnd, exponent, mask), DType::kBool), square, one);
+    square = square * square;
+  }
+  const Value is_fraction = pointwise(kNe, pointwise(kAbs, base), one);
+  const Value vanishes = pointwise(kAnd, is_negative(exponent), is_fraction);
+  return select(vanishes, like(base, 0), result);
+}
+
 // The exponent may have any dtype, and the result has the base's.
 Value power(Call& call) {
   // Longer products of floats would round too often. Those of integers are exact.
@@ -124,9 +137,7 @@ Value power(Call& call) {
     }
     if (is_real && Scalar::from_real(x.dtype(), n).real() == n) exponent = like(x, n);
   }
-  if (!is_real && !is_float(exponent.dtype())) {
-    call.refuse("an integer's integer exponent must be one constant from 0 to 64");
-  }
+  if (!is_real && !is_float(exponent.dtype())) return integer_power(x, exponent);
   // Rounding the exponent could make an odd one even.
   const bool fits = is_real && is_lossless_cast(exponent.dtype(), x.dtype());
   const DType common = fits ? x.dtype() : DType::kF64;
@@ -142,7 +153,7 @@ Value reciprocal(Call& call) {
 Value sign(Call& call) {
   const Value x = call.input(0);
   const Value nonpositive = select(is_negative(x), like(x, -1), x);
-  return select(is_positive(x), like(x, 1), nonpositive);
+  return select(pointwise(kLt, like(x, 0), x), like(x, 1), nonpositive);
 }
 
 Value clip(Call& call) {
@@ -184,81 +195,16 @@ Value cast_input(Call& call, DType dtype) {
 Value cast_to(Call& call) { return cast_input(call, dtype_attribute(call, "to", std::nullopt)); }
 Value cast_like(Call& call) { return cast_input(call, call.input(1).dtype()); }
 
-// Activations. The defaults of their attributes are float32 numbers, as ONNX's are.
-
-Value relu(Call& call) {
+Value reinterpret(Call& call) {
   const Value x = call.input(0);
-  return pointwise(kMax, x, like(x, 0));
-}
-
-Value prelu(Call& call) {
-  const Value x = call.input(0);
-  const Value scaled = x * broadcast_to(call.input(1), x.shape());
-  return select(is_negative(x), scaled, x);
-}
-
-template <Value (*kFormula)(Call&, Value)>
-Value activation(Call& call) {
-  const Value x = float_input(call, 0);
-  return cast(kFormula(call, widen(x)), x.dtype());
-}
-
-Value logistic(Call& /*call*/, Value x) { return sigmoid(x); }
-
-Value swish(Call& call, Value x) { return x * sigmoid(x * like(x, call.real("alpha", 1))); }
-
-Value gelu(Call& call, Value x) {
-  const std::string approximate = call.text("approximate", "none");
-  if (approximate != "none" && approximate != "tanh") {
-    call.builder().fail(invalid_argument("approximate {} is not none or tanh", quote(approximate)));
+  const DType dtype = dtype_attribute(call, "to", std::nullopt);
+  if (bytes_of(dtype) != bytes_of(x.dtype())) {
+    call.builder().fail(
+        invalid_argument("{} and {} differ in width", name_of(x.dtype()), name_of(dtype)));
   }
-  return approximate == "tanh" ? gelu_by_tanh(x) : gelu_by_erf(x);
+  if (dtype == DType::kBool || x.dtype() == DType::kBool) return cast(x, dtype);
+  return call.builder().add({op::Pointwise{kBitCast}, {dtype, x.shape()}, {x.id()}});
 }
-
-Value leaky_relu(Call& call, Value x) {
-  const Value scaled = x * like(x, call.real("alpha", 0.01F));
-  return select(is_negative(x), scaled, x);
-}
-
-Value exponential_unit(Value x, double alpha) {
-  const Value curve = pointwise(kExpm1, x);
-  const Value scaled = curve * like(x, alpha);
-  return select(is_negative(x), scaled, x);
-}
-
-Value elu(Call& call, Value x) { return exponential_unit(x, call.real("alpha", 1)); }
-
-Value selu(Call& call, Value x) {
-  const Value unit = exponential_unit(x, call.real("alpha", 1.67326319F));
-  return unit * like(x, call.real("gamma", 1.05070102F));
-}
-
-Value clamped_line(Value x, double slope, double offset) {
-  const Value sloped = x * like(x, slope);
-  const Value line = sloped + like(x, offset);
-  const Value capped = pointwise(kMin, line, like(x, 1));
-  return pointwise(kMax, capped, like(x, 0));
-}
-
-Value hard_sigmoid(Call& call, Value x) {
-  const double alpha = call.real("alpha", 0.2F);
-  return clamped_line(x, alpha, call.real("beta", 0.5));
-}
-
-Value hard_swish(Call& /*call*/, Value x) { return x * clamped_line(x, 1.0 / 6, 0.5); }
-
-// In a form whose exponential cannot overflow.
-Value softplus(Call& /*call*/, Value x) {
-  const Value tail = pointwise(kLog1p, pointwise(kExp, -pointwise(kAbs, x)));
-  return pointwise(kMax, x, like(x, 0)) + tail;
-}
-
-Value softsign(Call& /*call*/, Value x) {
-  const Value magnitude = pointwise(kAbs, x);
-  return x / (magnitude + like(x, 1));
-}
-
-Value mish(Call& call, Value x) { return x * pointwise(kTanh, softplus(call, x)); }
 
 }  // namespace
 
@@ -273,6 +219,7 @@ std::vector<DialectOp> pointwise_ops() {
       {"Asinh", takes<1, unary<kAsinh>>},
       {"Atan", takes<1, unary<kAtan>>},
       {"Atanh", takes<1, unary<kAtanh>>},
+      {"BitCast", takes<1, reinterpret>},
       {"BitShift", takes<2, bit_shift>},
       {"BitwiseAnd", takes<2, binary<kAnd>>},
       {"BitwiseNot", takes<1, unary<kNot>>},
@@ -285,47 +232,36 @@ std::vector<DialectOp> pointwise_ops() {
       {"Cos", takes<1, unary<kCos>>},
       {"Cosh", takes<1, unary<kCosh>>},
       {"Div", takes<2, quotient>},
-      {"Elu", takes<1, activation<elu>>},
       {"Equal", takes<2, binary<kEq>>},
       {"Erf", takes<1, float_unary<kErf>>},
       {"Exp", takes<1, unary<kExp>>},
+      {"Expm1", takes<1, unary<kExpm1>>},
       {"Floor", takes<1, unary<kFloor>>},
-      {"Gelu", takes<1, activation<gelu>>},
       {"Greater", takes<2, swapped<kLt>>},
       {"GreaterOrEqual", takes<2, swapped<kLe>>},
-      {"HardSigmoid", takes<1, activation<hard_sigmoid>>},
-      {"HardSwish", takes<1, activation<hard_swish>>},
       {"IsInf", takes<1, is_infinite>},
       {"IsNaN", takes<1, is_nan>},
-      {"LeakyRelu", takes<1, activation<leaky_relu>>},
       {"Less", takes<2, binary<kLt>>},
       {"LessOrEqual", takes<2, binary<kLe>>},
       {"Log", takes<1, unary<kLog>>},
+      {"Log1p", takes<1, unary<kLog1p>>},
       {"Max", takes<kVariadic, extremum<kMax>>},
       {"Mean", takes<kVariadic, mean_of_inputs>},
       {"Min", takes<kVariadic, extremum<kMin>>},
-      {"Mish", takes<1, activation<mish>>},
       {"Mod", takes<2, modulo>},
       {"Mul", takes<2, binary<kMul>>},
       {"Neg", takes<1, unary<kNeg>>},
       {"Not", takes<1, logical<unary<kNot>>>},
       {"Or", takes<2, logical<binary<kOr>>>},
-      {"PRelu", takes<2, prelu>},
       {"Pow", takes<2, power>},
       {"Reciprocal", takes<1, reciprocal>},
-      {"Relu", takes<1, relu>},
       {"Round", takes<1, unary<kRint>>},
-      {"Selu", takes<1, activation<selu>>},
-      {"Sigmoid", takes<1, activation<logistic>>},
       {"Sign", takes<1, sign>},
       {"Sin", takes<1, unary<kSin>>},
       {"Sinh", takes<1, unary<kSinh>>},
-      {"Softplus", takes<1, activation<softplus>>},
-      {"Softsign", takes<1, activation<softsign>>},
       {"Sqrt", takes<1, unary<kSqrt>>},
       {"Sub", takes<2, binary<kSub>>},
       {"Sum", takes<kVariadic, sum_of_inputs>},
-      {"Swish", takes<1, activation<swish>>},
       {"Tan", takes<1, unary<kTan>>},
       {"Tanh", takes<1, unary<kTanh>>},
       {"Where", takes<3, where>},

@@ -9,16 +9,6 @@ namespace {
 
 constexpr int kFirstSpatialAxis = 2;
 
-std::vector<int64_t> list_of_length(Call& call, std::string_view name, size_t length,
-                                    std::optional<int64_t> otherwise) {
-  std::vector<int64_t> items = call.integers(name);
-  if (items.size() != length && (call.has(name) || !otherwise)) {
-    call.builder().fail(invalid_argument("attribute \"{}\" must have {} items", name, length));
-  }
-  items.resize(length, otherwise.value_or(1));
-  return items;
-}
-
 // Pads so that the window stops once for each stride. An odd amount has its larger half at one end.
 Slide padded_to_same(Slide slide, const Expr& size, bool is_larger_after) {
   const Expr last_stride = mod(size - 1, slide.stride) + 1;
@@ -39,28 +29,72 @@ std::vector<Slide> read_slides(Call& call, Value x) {
   const auto strides = list_of_length(call, "strides", count, 1);
   const auto dilations = list_of_length(call, "dilations", count, 1);
   const auto pads = list_of_length(call, "pads", 2 * count, 0);
-  const std::string mode = call.text("auto_pad", "NOTSET");
-  const bool is_same = mode == "SAME_UPPER" || mode == "SAME_LOWER";
-  if (!is_same && mode != "NOTSET" && mode != "VALID") {
-    call.builder().fail(invalid_argument("auto_pad {} is unknown", quote(mode)));
-  }
-  const bool rounds_up = call.flag("ceil_mode", false) && mode == "NOTSET";
+  const AutoPad mode = auto_pad(call);
+  const bool is_same = mode == AutoPad::kSameUpper || mode == AutoPad::kSameLower;
+  const bool rounds_up = call.flag("ceil_mode", false) && mode == AutoPad::kNotSet;
   std::vector<Slide> slides;
   for (size_t k = 0; k < count; ++k) {
     const Expr size = x.size(kFirstSpatialAxis + static_cast<int>(k));
     Slide slide{taps[k], strides[k], dilations[k], pads[k], pads[count + k]};
     if (!accept_slide(call.builder(), slide)) break;
     slide.stops = max(count_stops(slide, size, rounds_up), 0);
-    slides.push_back(is_same ? padded_to_same(slide, size, mode == "SAME_UPPER") : slide);
+    slides.push_back(is_same ? padded_to_same(slide, size, mode == AutoPad::kSameUpper) : slide);
   }
   return slides;
 }
 
+// Positions count over the whole of x. Within one image's channel, the first axis may vary fastest.
+Value positions_of_maxima(Value x, std::span<const Slide> slides, bool is_column_major) {
+  Builder& builder = x.builder();
+  const Value within = max_pool_positions(x, slides);
+  const Strides strides = row_major_strides(x.shape());
+  const Shape planes = {x.size(0), x.size(1)};
+  const Coordinates plane = axis_variables(planes);
+  const Value start = with_trailing_axes(
+      builder.index(plane[0] * strides[0] + plane[1] * strides[1], planes), x.rank() - 2);
+  if (!is_column_major) return start + within;
+  Value position = like(within, 0);
+  for (int axis = x.rank() - 1; axis >= kFirstSpatialAxis; --axis) {
+    const Value size = builder.index(x.size(axis));
+    const Value steps = pointwise(Primitive::kTruncDiv, within, builder.index(strides[axis]));
+    const Value coordinate = pointwise(Primitive::kRem, steps, size);
+    position = position * size + coordinate;
+  }
+  return start + position;
+}
+
 Value pool_maxima(Call& call) {
-  call.ignore("storage_order");  // It concerns only the output Indices.
   const Value x = call.input(0);
   const std::vector<Slide> slides = read_slides(call, x);
-  return call.builder().ok() ? max_pool(x, slides) : x;
+  const bool is_column_major = call.flag("storage_order", false);
+  if (!call.builder().ok()) return x;
+  if (call.wants(1)) call.define(1, positions_of_maxima(x, slides, is_column_major));
+  return max_pool(x, slides);
+}
+
+// The p-norm of the elements that `sum` adds up.
+Value p_norm(Call& call, absl::FunctionRef<Value(Value)> sum) {
+  const Value x = widen(float_input(call, 0));
+  const int64_t p = call.integer("p", 2);
+  if (p < 1) call.builder().fail(invalid_argument("p must be positive, not {}", p));
+  const auto raised = [](Value base, double exponent) {
+    return exponent == 1 ? base : pointwise(Primitive::kPow, base, like(base, exponent));
+  };
+  const auto order = static_cast<double>(p);
+  const Value norm = p == 2 ? pointwise(Primitive::kSqrt, sum(x * x))
+                            : raised(sum(raised(pointwise(Primitive::kAbs, x), order)), 1 / order);
+  return cast(norm, call.input(0).dtype());
+}
+
+Value pool_norms(Call& call) {
+  const std::vector<Slide> slides = read_slides(call, call.input(0));
+  return p_norm(call, [&](Value x) { return call.builder().ok() ? sum_pool(x, slides) : x; });
+}
+
+Value global_norm(Call& call) {
+  return p_norm(call, [](Value x) {
+    return reduce(Primitive::kAdd, x, axes_from(kFirstSpatialAxis, x), true);
+  });
 }
 
 Value pool_averages(Call& call) {
@@ -86,10 +120,9 @@ Value global_average(Call& call) {
 
 std::vector<DialectOp> pooling_ops() {
   return {
-      {"AveragePool", takes<1, pool_averages>},
-      {"GlobalAveragePool", takes<1, global_average>},
-      {"GlobalMaxPool", takes<1, global_maximum>},
-      {"MaxPool", takes<1, pool_maxima>},
+      {"AveragePool", takes<1, pool_averages>}, {"GlobalAveragePool", takes<1, global_average>},
+      {"GlobalLpPool", takes<1, global_norm>},  {"GlobalMaxPool", takes<1, global_maximum>},
+      {"LpPool", takes<1, pool_norms>},         {"MaxPool", takes<1, pool_maxima>},
   };
 }
 

@@ -1,4 +1,4 @@
-// ONNX's reductions and scans, and the softmaxes and normalisations that are made of them.
+// ONNX's reductions and scans.
 #include <limits>
 
 #include "compiler/dialects/formulas.h"
@@ -88,80 +88,27 @@ Value cumulative(Call& call) {
   return cast(is_reversed ? flip(x, axis) : x, call.input(0).dtype());
 }
 
-std::vector<int64_t> trailing_axes(Call& call, Value x, int64_t default_axis) {
-  return axes_from(call.builder().axis(call.integer("axis", default_axis), x.rank()), x);
-}
-
-// Before opset 13 a row is all the axes from `axis` on, and since then that axis alone.
-template <Value (*kFormula)(Value, std::span<const int64_t>)>
-Value over_rows(Call& call) {
-  const Value x = float_input(call, 0);
-  const std::vector<int64_t> axes =
-      call.version() < 13 ? trailing_axes(call, x, 1) : std::vector{call.integer("axis", -1)};
-  return cast(kFormula(widen(x), axes), x.dtype());
-}
-
-// ONNX's tests ask for a log-probability near 0 to its last digits, which the logarithm of a sum
-// near 1 would lose. So the maximum's own term, 1, is kept out of the sum.
-Value precise_log_softmax(Value x, std::span<const int64_t> axes) {
-  const Value shifted = x - reduce(Primitive::kMax, x, axes, true);
-  const Value is_maximum = pointwise(Primitive::kEq, shifted, like(x, 0));
-  const Value term = pointwise(Primitive::kExp, shifted);
-  const Value others = reduce(Primitive::kAdd, select(is_maximum, like(x, 0), term), axes, true);
-  const Value maxima = reduce(Primitive::kAdd, cast(is_maximum, x.dtype()), axes, true);
-  return shifted - pointwise(Primitive::kLog1p, others + (maxima - like(x, 1)));
-}
-
-DType stash_type(Call& call) {
-  const DType dtype = dtype_attribute(call, "stash_type", DType::kF32);
-  if (!is_float(dtype)) call.refuse("stash_type must be a float");
-  return dtype;
-}
-
-// `stash_type` is the least precision to compute in: a float64 input is not narrowed.
-Value stashed_input(Call& call) {
-  const Value x = widen(float_input(call, 0));
-  return stash_type(call) == DType::kF64 ? cast(x, DType::kF64) : x;
-}
-
-Value inverse_root(Call& call, Value mean_square) {
-  const Value epsilon = like(mean_square, call.real("epsilon", 1e-5F));
-  return pointwise(Primitive::kRsqrt, mean_square + epsilon);
-}
-
-// A scale or a bias, which may be broadcast to x but not the other way.
-Value parameter(Call& call, int position, Value x) {
-  return broadcast_to(cast(float_input(call, position), x.dtype()), x.shape());
-}
-
-Value layer_normalization(Call& call) {
-  const Value x = stashed_input(call);
-  const std::vector<int64_t> axes = trailing_axes(call, x, -1);
-  const auto [row_mean, centred, sum_of_squares] = moments(x, axes);
-  const Value inverse = inverse_root(call, sum_of_squares / element_count(x, axes));
-  call.define(1, cast(row_mean, stash_type(call)));
-  call.define(2, cast(inverse, stash_type(call)));
-  Value y = centred * inverse;
-  y = y * parameter(call, 1, x);
-  if (call.optional_input(2)) y = y + parameter(call, 2, x);
-  return cast(y, call.input(0).dtype());
-}
-
-Value rms_normalization(Call& call) {
-  const Value x = stashed_input(call);
-  const Value y = x * inverse_root(call, mean(x * x, trailing_axes(call, x, -1), true));
-  return cast(y * parameter(call, 1, x), call.input(1).dtype());
+template <Primitive kCombiner>
+Value extreme_position(Call& call) {
+  Builder& builder = call.builder();
+  const Value x = call.input(0);
+  const int64_t axis = builder.axis(call.integer("axis", 0), x.rank());
+  const bool keep_axis = call.flag("keepdims", true);
+  if (x.size(axis) == 0) builder.fail(invalid_argument("axis {} has no element", axis));
+  const bool takes_last = call.flag("select_last_index", false);
+  const Value first =
+      position_of_extreme(kCombiner, takes_last ? flip(x, axis) : x, std::array{axis}, keep_axis);
+  return takes_last ? builder.index(x.size(axis) - 1) - first : first;
 }
 
 }  // namespace
 
 std::vector<DialectOp> reduction_ops() {
   return {
+      {"ArgMax", takes<1, extreme_position<Primitive::kMax>>},
+      {"ArgMin", takes<1, extreme_position<Primitive::kMin>>},
       {"CumProd", takes<2, cumulative<Primitive::kMul>>},
       {"CumSum", takes<2, cumulative<Primitive::kAdd>>},
-      {"LayerNormalization", takes<3, layer_normalization>},
-      {"LogSoftmax", takes<1, over_rows<precise_log_softmax>>},
-      {"RMSNormalization", takes<2, rms_normalization>},
       {"ReduceL1", takes<2, reduction<l1_norm>>},
       {"ReduceL2", takes<2, reduction<l2_norm>>},
       {"ReduceLogSum", takes<2, reduction<log_sum>>},
@@ -172,7 +119,6 @@ std::vector<DialectOp> reduction_ops() {
       {"ReduceProd", takes<2, reduction<combined<Primitive::kMul>>>},
       {"ReduceSum", takes<2, reduction<combined<Primitive::kAdd>, 13>>},
       {"ReduceSumSquare", takes<2, reduction<sum_square>>},
-      {"Softmax", takes<1, over_rows<softmax>>},
   };
 }
 

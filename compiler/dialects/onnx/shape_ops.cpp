@@ -9,12 +9,6 @@
 namespace kfuse::onnx_ops {
 namespace {
 
-// As sizes_input, for one that must be present.
-Shape required_sizes(const Call& call, int position) {
-  call.input(position);
-  return sizes_input(call, position);
-}
-
 Value identity(Call& call) { return call.input(0); }
 
 Value shape_of(Call& call) {
@@ -60,16 +54,10 @@ Value integer_range(Call& call) {
   return cast(call.builder().index(element, {count}), first.dtype());
 }
 
-double known_real(const Call& call, int position) {
-  const std::optional<Tensor> value = known_value(reshape(call.input(position), {}));
-  if (!value) call.refuse(fmt::format("input {} must be known at compile time", position));
-  return value && call.builder().ok() ? value->at(0).real() : 1;
-}
-
 Value float_range(Call& call) {
-  const double start = known_real(call, 0);
-  const double limit = known_real(call, 1);
-  const double delta = known_real(call, 2);
+  const double start = real_input(call, 0);
+  const double limit = real_input(call, 1);
+  const double delta = real_input(call, 2);
   const double steps = std::ceil((limit - start) / delta);
   const Value first = call.input(0);
   if (!std::isfinite(steps) || steps > kMaxElements) {
@@ -160,8 +148,7 @@ Value permute(Call& call) {
 }
 
 Value join(Call& call) {
-  std::vector<Value> parts{call.input(0)};
-  for (int k = 1; k < call.input_count(); ++k) parts.push_back(call.input(k));
+  const std::vector<Value> parts = all_inputs(call);
   return concat(parts, call.integer("axis"));
 }
 

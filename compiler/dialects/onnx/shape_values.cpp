@@ -24,6 +24,12 @@ std::optional<Expr> equality_of(const Expr& a, const Expr& b) {
   return difference.min > 0 || difference.max < 0 ? std::optional<Expr>(0) : std::nullopt;
 }
 
+// Whether a < b, if that is the same for all values of the symbols.
+std::optional<Expr> order_of(const Expr& a, const Expr& b) {
+  if (provably_nonnegative(b - a - 1)) return 1;
+  return provably_nonnegative(a - b) ? std::optional<Expr>(0) : std::nullopt;
+}
+
 // For i64, whose arithmetic on sizes does not wrap.
 std::optional<Expr> arithmetic_of(Primitive primitive, const Expr& a, const Expr& b) {
   if (primitive == Primitive::kMin) return min(a, b);
@@ -35,11 +41,35 @@ std::optional<Expr> arithmetic_of(Primitive primitive, const Expr& a, const Expr
     case Primitive::kSub: return a - b;
     case Primitive::kMul: return a * b;
     case Primitive::kEq: return equality_of(a, b);
+    case Primitive::kLt: return order_of(a, b);
+    case Primitive::kLe: return order_of(a, b + 1);
+    case Primitive::kRem:
+      if (!provably_nonnegative(a) || !has_positive_divisor) return std::nullopt;
+      return mod(a, b);
     case Primitive::kTruncDiv:
       if (!provably_nonnegative(a)) return std::nullopt;
       [[fallthrough]];
     case Primitive::kFloorDiv:
       return has_positive_divisor ? std::optional(floor_div(a, b)) : std::nullopt;
+    default: return std::nullopt;
+  }
+}
+
+// For an op of one operand, whose result has `dtype`.
+std::optional<Expr> function_of(Primitive primitive, DType dtype, const Expr& a) {
+  if (is_beyond_any_size(a)) return std::nullopt;
+  const bool is_wide = dtype == DType::kI64;
+  const Range range = a.range();
+  switch (primitive) {
+    case Primitive::kNeg: return is_wide ? std::optional(-a) : std::nullopt;
+    case Primitive::kAbs: return is_wide ? std::optional(max(a, -a)) : std::nullopt;
+    case Primitive::kNot: return dtype == DType::kBool ? std::optional(1 - a) : std::nullopt;
+    case Primitive::kCast:
+      if (!is_signed_integer(dtype) || range.min < Scalar::lowest(dtype).integer() ||
+          range.max > Scalar::highest(dtype).integer()) {
+        return std::nullopt;
+      }
+      return a;
     default: return std::nullopt;
   }
 }
@@ -61,6 +91,7 @@ class ElementWalk {
     if (node.is<op::Gather>()) return of_gather(node, at);
     if (node.is<op::Concat>()) return of_concat(node, at);
     if (node.is<op::Pointwise>()) return of_pointwise(node, at);
+    if (node.is<op::Reduce>()) return of_reduction(node);
     return std::nullopt;
   }
 
@@ -106,12 +137,29 @@ class ElementWalk {
     if (node.applies(Primitive::kSelect) && first->constant()) {
       return element(node.operands[*first != 0 ? 1 : 2], at);
     }
+    const Primitive primitive = node.as<op::Pointwise>()->primitive;
+    if (node.operands.size() == 1) return function_of(primitive, node.type.dtype, *first);
     if (node.operands.size() != 2 || builder_[node.operands[0]].type.dtype != DType::kI64) {
       return std::nullopt;
     }
     const std::optional<Expr> second = element(node.operands[1], at);
     if (!second || first->weight() + second->weight() > kMaxSizeWeight) return std::nullopt;
-    return arithmetic_of(node.as<op::Pointwise>()->primitive, *first, *second);
+    return arithmetic_of(primitive, *first, *second);
+  }
+
+  // Of a list, such as the product of some sizes.
+  std::optional<Expr> of_reduction(const Node& node) {
+    const Type& list = builder_[node.operands[0]].type;
+    if (list.dtype != DType::kI64 || list.rank() != 1 || !list.shape[0].constant()) {
+      return std::nullopt;
+    }
+    std::optional<Expr> result = element(node.operands[0], {0});
+    for (int64_t k = 1; result && k < *list.shape[0].constant(); ++k) {
+      const std::optional<Expr> next = element(node.operands[0], {k});
+      if (!next || result->weight() + next->weight() > kMaxSizeWeight) return std::nullopt;
+      result = arithmetic_of(node.as<op::Reduce>()->combiner, *result, *next);
+    }
+    return result;
   }
 
   const Builder& builder_;

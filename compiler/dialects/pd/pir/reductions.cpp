@@ -91,21 +91,11 @@ void p_norm(Call& call) {
   give_like_operand(call, norm(call.real("porder")));
 }
 
-// The first NaN, or else the first extreme.
 template <Primitive kCombiner>
-void position_of_extreme(Call& call) {
-  Builder& builder = call.builder();
+void arg_extreme(Call& call) {
   const Value x = operand(call, 0);
   const AxisList axes = axes_or_all({integer_operand(call, 1)}, x, call.flag("flatten"));
-  Expr position = 0;
-  for (const int64_t axis : axes) {
-    position = position * x.size(axis) + Expr::variable(builder.axis(axis, x.rank()), x.size(axis));
-  }
-  const Value is_extreme = pointwise(kEq, x, reduce(kCombiner, x, axes, true));
-  const Value is_hit = pointwise(kOr, is_extreme, pointwise(kNe, x, x));
-  const Value positions = builder.index(position, x.shape());
-  const Value hits = select(is_hit, positions, builder.fill(Scalar::highest(DType::kI64)));
-  const Value first = reduce(kMin, hits, axes, call.flag("keepdims"));
+  const Value first = position_of_extreme(kCombiner, x, axes, call.flag("keepdims"));
   call.define(0, cast(first, dtype_attribute(call, "dtype", DType::kI64)));
 }
 
@@ -192,8 +182,8 @@ std::vector<DialectOp> reduction_ops() {
       {"amax", combine<kMax>},
       {"amin", combine<kMin>},
       {"any", quantify<kMax>},
-      {"argmax", position_of_extreme<kMax>},
-      {"argmin", position_of_extreme<kMin>},
+      {"argmax", arg_extreme<kMax>},
+      {"argmin", arg_extreme<kMin>},
       {"cumsum", cumulative_sum},
       {"logsumexp", log_sum_exp},
       {"max", combine<kMax>},

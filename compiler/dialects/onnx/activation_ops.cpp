@@ -1,0 +1,150 @@
+// ONNX's activations. The defaults of their attributes are float32 numbers, as ONNX's are.
+#include "compiler/dialects/formulas.h"
+#include "compiler/dialects/onnx/ops.h"
+
+namespace kfuse::onnx_ops {
+namespace {
+
+using enum Primitive;
+
+Value relu(Call& call) {
+  const Value x = call.input(0);
+  return pointwise(kMax, x, like(x, 0));
+}
+
+Value prelu(Call& call) {
+  const Value x = call.input(0);
+  const Value scaled = x * broadcast_to(call.input(1), x.shape());
+  return select(is_negative(x), scaled, x);
+}
+
+template <Value (*kFormula)(Call&, Value)>
+Value activation(Call& call) {
+  const Value x = float_input(call, 0);
+  return cast(kFormula(call, widen(x)), x.dtype());
+}
+
+Value logistic(Call& /*call*/, Value x) { return sigmoid(x); }
+
+Value swish(Call& call, Value x) { return x * sigmoid(x * like(x, call.real("alpha", 1))); }
+
+Value gelu(Call& call, Value x) {
+  enum class Approximation : uint8_t { kNone, kTanh };
+  const auto approximation = choice<Approximation>(call, "approximate", {"none", "tanh"});
+  return approximation == Approximation::kTanh ? gelu_by_tanh(x) : gelu_by_erf(x);
+}
+
+Value leaky_relu(Call& call, Value x) {
+  const Value scaled = x * like(x, call.real("alpha", 0.01F));
+  return select(is_negative(x), scaled, x);
+}
+
+Value exponential_unit(Value x, double alpha) {
+  const Value curve = pointwise(kExpm1, x);
+  const Value scaled = curve * like(x, alpha);
+  return select(is_negative(x), scaled, x);
+}
+
+Value elu(Call& call, Value x) { return exponential_unit(x, call.real("alpha", 1)); }
+
+Value selu(Call& call, Value x) {
+  const Value unit = exponential_unit(x, call.real("alpha", 1.67326319F));
+  return unit * like(x, call.real("gamma", 1.05070102F));
+}
+
+Value clamped_line(Value x, double slope, double offset) {
+  const Value sloped = x * like(x, slope);
+  const Value line = sloped + like(x, offset);
+  const Value capped = pointwise(kMin, line, like(x, 1));
+  return pointwise(kMax, capped, like(x, 0));
+}
+
+Value hard_sigmoid(Call& call, Value x) {
+  const double alpha = call.real("alpha", 0.2F);
+  return clamped_line(x, alpha, call.real("beta", 0.5));
+}
+
+Value hard_swish(Call& /*call*/, Value x) { return x * clamped_line(x, 1.0 / 6, 0.5); }
+
+// In a form whose exponential cannot overflow.
+Value softplus(Call& /*call*/, Value x) {
+  const Value tail = pointwise(kLog1p, pointwise(kExp, -pointwise(kAbs, x)));
+  return pointwise(kMax, x, like(x, 0)) + tail;
+}
+
+Value softsign(Call& /*call*/, Value x) {
+  const Value magnitude = pointwise(kAbs, x);
+  return x / (magnitude + like(x, 1));
+}
+
+Value mish(Call& call, Value x) { return x * pointwise(kTanh, softplus(call, x)); }
+
+Value celu(Call& call, Value x) {
+  const Value alpha = like(x, call.real("alpha", 1));
+  const Value curve = pointwise(kExpm1, x / alpha) * alpha;
+  return select(is_negative(x), curve, x);
+}
+
+Value thresholded_relu(Call& call, Value x) {
+  const Value is_above = pointwise(kLt, like(x, call.real("alpha", 1)), x);
+  return select(is_above, x, like(x, 0));
+}
+
+Value shrink(Call& call, Value x) {
+  const Value edge = like(x, call.real("lambd", 0.5));
+  const Value bias = like(x, call.real("bias", 0));
+  const std::array upper{pointwise(kLt, edge, x), x - bias, like(x, 0)};
+  const std::array whole{pointwise(kLt, x, -edge), x + bias, pointwise(kSelect, upper)};
+  return pointwise(kSelect, whole);
+}
+
+// The activation of the first input, times the second.
+template <Value (*kFormula)(Call&, Value)>
+Value gated(Call& call, Value x) {
+  const Value gate = kFormula(call, x);
+  return gate * broadcast_to(widen(float_input(call, 1)), x.shape());
+}
+
+// It drops nothing unless it trains with a ratio above 0.
+Value dropout(Call& call) {
+  const Value x = call.input(0);
+  call.ignore("seed");
+  call.ignore("ratio");  // Of opset 11, which cannot train.
+  const bool trains = call.optional_input(2) && real_input(call, 2) != 0;
+  if (trains && (!call.optional_input(1) || real_input(call, 1) != 0)) {
+    call.refuse("it draws random numbers");
+  }
+  // Before opset 12, runtimes disagree on the mask.
+  if (call.version() >= 12) {
+    call.define(1, call.builder().fill(Scalar::from_integer(DType::kBool, 1), x.shape()));
+  }
+  return x;
+}
+
+}  // namespace
+
+std::vector<DialectOp> activation_ops() {
+  return {
+      {"Celu", takes<1, activation<celu>>},
+      {"Dropout", takes<3, dropout>},
+      {"Elu", takes<1, activation<elu>>},
+      {"GeGLU", takes<2, activation<gated<gelu>>>},
+      {"Gelu", takes<1, activation<gelu>>},
+      {"HardSigmoid", takes<1, activation<hard_sigmoid>>},
+      {"HardSwish", takes<1, activation<hard_swish>>},
+      {"LeakyRelu", takes<1, activation<leaky_relu>>},
+      {"Mish", takes<1, activation<mish>>},
+      {"PRelu", takes<2, prelu>},
+      {"Relu", takes<1, relu>},
+      {"Selu", takes<1, activation<selu>>},
+      {"Shrink", takes<1, activation<shrink>>},
+      {"Sigmoid", takes<1, activation<logistic>>},
+      {"Softplus", takes<1, activation<softplus>>},
+      {"Softsign", takes<1, activation<softsign>>},
+      {"SwiGLU", takes<2, activation<gated<swish>>>},
+      {"Swish", takes<1, activation<swish>>},
+      {"ThresholdedRelu", takes<1, activation<thresholded_relu>>},
+  };
+}
+
+}  // namespace kfuse::onnx_ops

@@ -1,0 +1,242 @@
+// ONNX's Resize: one axis after another, each as a weighted sum of gathers.
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/dialects/formulas.h"
+#include "compiler/dialects/onnx/ops.h"
+#include "compiler/dialects/selection.h"
+#include "support/status.h"
+
+namespace kfuse::onnx_ops {
+namespace {
+
+// Each tap is a gather of its own.
+constexpr int kMaxResizeTaps = 64;
+
+enum class Interpolation : uint8_t { kNearest, kLinear, kCubic };
+enum class Alignment : uint8_t { kHalfPixel, kSymmetric, kPyTorch, kCorners, kAsymmetric, kCrop };
+enum class Nearest : uint8_t { kHalfDown, kHalfUp, kFloor, kCeil };
+enum class AspectPolicy : uint8_t { kStretch, kNotLarger, kNotSmaller };
+
+struct ResizedAxis {
+  int axis;
+  Expr size;
+  Expr length;                  // Of the result.
+  std::optional<double> scale;  // Without one, it is exactly length / size.
+};
+
+std::vector<ResizedAxis> axes_by_scales(Call& call, Value x, std::span<const int64_t> axes,
+                                        std::span<const double> scales) {
+  // floor(size * scale) is an expression if the scale is a multiple of one part in this many.
+  constexpr int64_t kParts = 1024;
+  std::vector<ResizedAxis> resized;
+  for (size_t k = 0; k < axes.size(); ++k) {
+    const double scale = scales[k];
+    if (std::isnan(scale) || scale <= 0 || scale > kParts * kParts) {
+      call.builder().fail(invalid_argument("a scale cannot be {}", scale));
+      break;
+    }
+    const Expr size = x.size(axes[k]);
+    Expr length = floor_div(size * static_cast<int64_t>(scale * kParts), kParts);
+    if (const std::optional<int64_t> known = size.constant()) {
+      length = Scalar::from_real(DType::kI64, static_cast<double>(*known) * scale).integer();
+    } else if (std::fmod(scale * kParts, 1) != 0) {
+      call.refuse(fmt::format("a size that depends on a symbol cannot be scaled by {}", scale));
+    }
+    resized.push_back({call.builder().axis(axes[k], x.rank()), size, length, scale});
+  }
+  return resized;
+}
+
+// The scale of an axis whose sizes are constants.
+double known_scale(const Call& call, const ResizedAxis& along) {
+  if (along.scale) return *along.scale;
+  const std::optional<int64_t> size = along.size.constant();
+  const std::optional<int64_t> length = along.length.constant();
+  if (!size || !length) call.refuse("the scale depends on a symbol");
+  return static_cast<double>(length.value_or(1)) / static_cast<double>(size.value_or(1));
+}
+
+// Gives all the axes the least or the greatest of their scales.
+void keep_aspect_ratio(const Call& call, AspectPolicy policy, std::span<ResizedAxis> resized) {
+  if (resized.empty()) return;
+  const auto [least, most] = std::ranges::minmax(
+      resized, {}, [&](const ResizedAxis& along) { return known_scale(call, along); });
+  const double scale = known_scale(call, policy == AspectPolicy::kNotLarger ? least : most);
+  for (ResizedAxis& along : resized) {
+    const auto size = static_cast<double>(along.size.constant().value_or(0));
+    along.length = Scalar::from_real(DType::kI64, std::round(size * scale)).integer();
+    along.scale = scale;
+  }
+}
+
+std::vector<ResizedAxis> resized_axes(Call& call, Value x) {
+  const std::vector<int64_t> axes = call.has("axes") ? call.integers("axes") : axes_from(0, x);
+  axis_mask(call.builder(), axes, x.rank());
+  const std::vector<double> scales = reals_input(call, 2);
+  const Shape lengths = sizes_input(call, 3);
+  const auto policy = choice<AspectPolicy>(call, "keep_aspect_ratio_policy",
+                                           {"stretch", "not_larger", "not_smaller"});
+  if (scales.size() + lengths.size() != axes.size() || (!scales.empty() && !lengths.empty())) {
+    call.builder().fail(
+        invalid_argument("it needs either a scale or a size for each of {} axes", axes.size()));
+  }
+  if (!call.builder().ok()) return {};
+  if (lengths.empty()) return axes_by_scales(call, x, axes, scales);
+  std::vector<ResizedAxis> resized;
+  resized.reserve(axes.size());
+  for (size_t k = 0; k < axes.size(); ++k) {
+    resized.push_back({call.builder().axis(axes[k], x.rank()), x.size(axes[k]), lengths[k]});
+  }
+  if (policy != AspectPolicy::kStretch) keep_aspect_ratio(call, policy, resized);
+  return resized;
+}
+
+// Positions and weights vary along one axis only, and are computed in float64 so that a position
+// that lies exactly on a pixel or between two is seen to.
+class Resampler {
+ public:
+  explicit Resampler(Call& call)
+      : call_(call),
+        interpolation_(choice<Interpolation>(call, "mode", {"nearest", "linear", "cubic"})),
+        alignment_(choice<Alignment>(call, "coordinate_transformation_mode",
+                                     {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+                                      "align_corners", "asymmetric", "tf_crop_and_resize"})),
+        nearest_(choice<Nearest>(call, "nearest_mode",
+                                 {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
+        cubic_slope_(call.real("cubic_coeff_a", -0.75)),
+        antialiases_(call.flag("antialias", false)),
+        excludes_outside_(call.flag("exclude_outside", false)) {
+    call.ignore("extrapolation_value");  // It concerns only cropping.
+    if (alignment_ == Alignment::kCrop) call.refuse("tf_crop_and_resize is not supported");
+  }
+
+  bool interpolates() const { return interpolation_ != Interpolation::kNearest; }
+
+  Value resample(Value x, const ResizedAxis& along) const {
+    if (along.length == along.size && along.scale.value_or(1) == 1) return x;
+    const Value position = source_positions(along);
+    return interpolates() ? interpolate(x, along, position) : pixels(x, along, nearest(position));
+  }
+
+ private:
+  Value number(double value) const {
+    return call_.builder().fill(Scalar::from_real(DType::kF64, value));
+  }
+  Value count(const Expr& size) const { return cast(call_.builder().index(size), DType::kF64); }
+
+  // Where each pixel of the result lies among those of the input.
+  Value source_positions(const ResizedAxis& along) const {
+    const Value pixel = cast(positions_along(call_.builder(), {along.length}, 0), DType::kF64);
+    const auto unscaled = [&](Value x) {
+      if (along.scale) return x / number(*along.scale);
+      const Value stretched = x * count(along.size);
+      return stretched / count(along.length);
+    };
+    if (alignment_ == Alignment::kAsymmetric) return unscaled(pixel);
+    if (alignment_ == Alignment::kCorners) {
+      const Value stretched = pixel * count(along.size - 1);
+      return stretched / count(max(along.length - 1, 1));
+    }
+    const Value half = number(0.5);
+    const Value centred = unscaled(pixel + half) - half;
+    if (alignment_ == Alignment::kPyTorch) return centred * count(min(along.length - 1, 1));
+    if (alignment_ == Alignment::kHalfPixel) return centred;
+    const Value covered = unscaled(count(along.length));
+    return centred + (count(along.size) - covered) * half;
+  }
+
+  Value nearest(Value position) const {
+    switch (nearest_) {
+      case Nearest::kHalfDown: return pointwise(Primitive::kCeil, position - number(0.5));
+      case Nearest::kHalfUp: return pointwise(Primitive::kFloor, position + number(0.5));
+      case Nearest::kFloor: return pointwise(Primitive::kFloor, position);
+      default: return pointwise(Primitive::kCeil, position);
+    }
+  }
+
+  Value clamped(const ResizedAxis& along, Value whole) const {
+    const Value lowered = pointwise(Primitive::kMin, whole, count(along.size - 1));
+    return pointwise(Primitive::kMax, lowered, number(0));
+  }
+
+  // Beyond an end of the axis, its last pixel repeats.
+  Value pixels(Value x, const ResizedAxis& along, Value whole) const {
+    return take(x, along.axis, cast(clamped(along, whole), DType::kI64));
+  }
+
+  Value polynomial(Value x, std::initializer_list<double> coefficients) const {
+    Value sum = number(0);
+    for (const double coefficient : coefficients) {
+      const Value raised = sum * x;
+      sum = raised + number(coefficient);
+    }
+    return sum;
+  }
+
+  // The triangle, or Keys' cubic. The latter's outer piece is 0 at a distance of 2.
+  Value filter_weight(Value distance) const {
+    const Value one = number(1);
+    if (interpolation_ == Interpolation::kLinear) {
+      return one - pointwise(Primitive::kMin, distance, one);
+    }
+    const double a = cubic_slope_;
+    const Value inner = polynomial(distance, {a + 2, -a - 3, 0, 1});
+    const Value outer =
+        polynomial(pointwise(Primitive::kMin, distance, number(2)), {a, -5 * a, 8 * a, -4 * a});
+    return select(pointwise(Primitive::kLe, distance, one), inner, outer);
+  }
+
+  Value interpolate(Value x, const ResizedAxis& along, Value position) const {
+    const double squeeze = antialiases_ ? std::min(known_scale(call_, along), 1.0) : 1;
+    const double reach = std::ceil((interpolation_ == Interpolation::kLinear ? 1 : 2) / squeeze);
+    if (std::isnan(reach) || reach < 1 || 2 * reach > kMaxResizeTaps) {
+      call_.refuse(fmt::format("its filter would span more than {} pixels", kMaxResizeTaps));
+      return x;
+    }
+    const Value below = pointwise(Primitive::kFloor, position);
+    std::vector<std::pair<Value, Value>> taps;  // A position and its weight.
+    Value total = number(0);
+    for (int offset = 1 - static_cast<int>(reach); offset <= reach; ++offset) {
+      const Value tap = below + number(offset);
+      const Value distance = pointwise(Primitive::kAbs, tap - position);
+      Value weight = filter_weight(distance * number(squeeze));
+      if (excludes_outside_) {
+        weight = weight * cast(pointwise(Primitive::kEq, tap, clamped(along, tap)), DType::kF64);
+      }
+      total = total + taps.emplace_back(tap, weight).second;
+    }
+    Value sum = like(x, 0);
+    for (const auto& [tap, weight] : taps) {
+      const Value share =
+          cast(antialiases_ || excludes_outside_ ? weight / total : weight, x.dtype());
+      const Value term = pixels(x, along, tap);
+      sum = sum + term * with_trailing_axes(share, x.rank() - 1 - along.axis);
+    }
+    return sum;
+  }
+
+  Call& call_;
+  Interpolation interpolation_;
+  Alignment alignment_;
+  Nearest nearest_;
+  double cubic_slope_;
+  bool antialiases_;
+  bool excludes_outside_;
+};
+
+Value resize(Call& call) {
+  const Resampler resampler(call);
+  Value x = resampler.interpolates() ? widen(float_input(call, 0)) : call.input(0);
+  for (const ResizedAxis& along : resized_axes(call, x)) {
+    call.builder().fail(check_shape({along.length}));
+    if (call.builder().ok()) x = resampler.resample(x, along);
+  }
+  return cast(x, call.input(0).dtype());
+}
+
+}  // namespace
+
+std::vector<DialectOp> resize_ops() { return {{"Resize", takes<4, resize>}}; }
+
+}  // namespace kfuse::onnx_ops

@@ -154,6 +154,12 @@ void kfuse_model_destroy(kfuse_model* model) { delete model; }
 
 size_t kfuse_model_input_count(const kfuse_model* model) { return given_input_count(model->model); }
 
+int32_t kfuse_model_needs_value(const kfuse_model* model, size_t input) {
+  const formats::Model& read = model->model;
+  return int32_t{input < given_input_count(read) &&
+                 read.shaping_inputs.contains(read.graph.inputs(static_cast<int>(input)).name())};
+}
+
 kfuse_error* kfuse_session_create(const kfuse_model* model, const kfuse_plan* plan,
                                   const char* device, kfuse_session** session) {
   return guarded([&] {

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -24,6 +25,8 @@ struct Model {
   // What is sent to the server. It has been parsed, but not validated.
   v1::Graph graph;
   Weights weights;
+  // Inputs whose values set a shape or an axis. The graph compiles once they are made constants.
+  std::set<std::string> shaping_inputs;
 };
 
 // Whether the extension, in upper or lower case, is one of kModelExtensions, or one that

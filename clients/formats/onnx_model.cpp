@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "clients/formats/onnx_functions.h"
+#include "clients/formats/onnx_names.h"
 #include "clients/formats/onnx_parts.h"
 #include "clients/formats/onnx_tensor.h"
 #include "compiler/source/size_parser.h"
@@ -17,30 +19,6 @@ namespace kfuse::formats {
 namespace {
 
 using onnx::AttributeProto;
-
-bool is_standard_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
-
-std::string op_of(const onnx::NodeProto& node) {
-  if (is_standard_domain(node.domain())) return "onnx." + node.op_type();
-  return fmt::format("onnx.{}.{}", node.domain(), node.op_type());
-}
-
-// Makes up names that the model does not use.
-class FreshNames {
- public:
-  void reserve(std::string_view name) { taken_.emplace(name); }
-
-  std::string make(std::string_view stem) {
-    while (true) {
-      std::string name = fmt::format("{}{}", stem, next_++);
-      if (!taken_.contains(name)) return name;
-    }
-  }
-
- private:
-  absl::flat_hash_set<std::string> taken_;
-  int64_t next_ = 0;
-};
 
 // The tensor that a Constant node gives as a number or a list of numbers.
 std::optional<onnx::TensorProto> listed_constant(const AttributeProto& attribute) {
@@ -73,13 +51,13 @@ class OnnxReader {
     }
     graph().set_format_version(kGraphFormatVersion);
     (*graph().mutable_dialect_versions())["onnx"] = opset;
-    reserve_names();
     KFUSE_ASSIGN_OR_RETURN(const NeededParts parts, needed_parts(source_));
     KFUSE_RETURN_IF_ERROR(add_inputs());
+    model_.shaping_inputs = parts.shaping_inputs;
     KFUSE_RETURN_IF_ERROR(add_initializers(parts));
     for (const onnx::NodeProto* node : parts.nodes) {
-      const std::string& name = node->name().empty() ? node->output(0) : node->name();
-      KFUSE_RETURN_IF_ERROR(with_context(add_node(*node), describe_node(name, op_of(*node))));
+      KFUSE_RETURN_IF_ERROR(
+          with_context(add_node(*node), describe_node(label_of(*node), op_of(*node))));
     }
     for (const auto& output : source_.output()) graph().add_outputs()->set_name(output.name());
     return std::move(model_);
@@ -87,21 +65,6 @@ class OnnxReader {
 
  private:
   v1::Graph& graph() { return model_.graph; }
-
-  void reserve_names() {
-    for (const onnx::ValueInfoProto& input : source_.input()) {
-      value_names_.reserve(input.name());
-      for (const auto& dim : input.type().tensor_type().shape().dim()) {
-        symbol_names_.reserve(dim.dim_param());
-      }
-    }
-    for (const auto& output : source_.output()) value_names_.reserve(output.name());
-    for (const auto& tensor : source_.initializer()) value_names_.reserve(tensor.name());
-    for (const onnx::NodeProto& node : source_.node()) {
-      for (const std::string& name : node.input()) value_names_.reserve(name);
-      for (const std::string& name : node.output()) value_names_.reserve(name);
-    }
-  }
 
   // Dimensions of one name share a symbol, and each unknown one has its own.
   std::string size_of(const onnx::TensorShapeProto::Dimension& dim) {
@@ -245,8 +208,8 @@ class OnnxReader {
   const onnx::GraphProto& source_;
   std::filesystem::path folder_;
   Model model_;
-  FreshNames value_names_;
-  FreshNames symbol_names_;
+  FreshNames value_names_ = FreshNames::for_values_of(source_);
+  FreshNames symbol_names_ = FreshNames::for_dimensions_of(source_);
   absl::flat_hash_map<std::string, std::string> symbols_;  // By the dimension's name.
   size_t constant_bytes_ = 0;
 };
@@ -260,12 +223,14 @@ absl::StatusOr<Model> parse_onnx(std::string_view bytes, const std::filesystem::
       !message->has_graph() || message->opset_import().empty()) {
     return data_loss("it is cut off, or is not an ONNX model");
   }
-  const auto opset = std::ranges::find_if(message->opset_import(), is_standard_domain,
-                                          &onnx::OperatorSetIdProto::domain);
-  if (opset == message->opset_import().end()) {
-    return unimplemented("it imports no opset of ONNX's own operators");
+  KFUSE_RETURN_IF_ERROR(inline_functions(*message));
+  const std::optional<int64_t> opset = standard_opset(message->opset_import());
+  if (!opset) {
+    const auto& nodes = message->graph().node();
+    return unimplemented("it imports no opset of ONNX's own operators{}",
+                         nodes.empty() ? "" : ", and uses " + quote(op_of(nodes[0])));
   }
-  return OnnxReader(message, folder).read(opset->version());
+  return OnnxReader(message, folder).read(*opset);
 }
 
 }  // namespace kfuse::formats

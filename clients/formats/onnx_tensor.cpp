@@ -72,7 +72,7 @@ absl::StatusOr<std::string> external_data(const onnx::TensorProto& message, uint
 
 absl::StatusOr<DType> read_onnx_dtype(int32_t number) {
   if (const std::optional<DType> dtype = dtype_from_onnx(number)) return *dtype;
-  return unimplemented("ONNX's element type {} is not supported", number);
+  return unsupported_onnx_type(number);
 }
 
 absl::StatusOr<Tensor> read_onnx_tensor(const onnx::TensorProto& message,

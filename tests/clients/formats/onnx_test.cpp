@@ -98,6 +98,32 @@ TEST_CASE("scalars and what sets a shape are sent, and weights are not") {
   CHECK(value_of(model.weights.at("bias")()) == Tensor{DType::kI64, {1}, "12345678"});
 }
 
+TEST_CASE("an input that sets a shape is named, and one that only indexes is not") {
+  OnnxFile file;
+  file.node("Gather", {"table", "x"}, "rows");
+  file.initializer("table", TensorProto::FLOAT, {2}, "12345678");
+  file.initializer("scales", TensorProto::FLOAT, {1}, "1234");
+  SECTION("an index") {
+    file.node("Resize", {"rows", "", "scales"}, "y");
+    const Model model = value_of(file.parse());
+    CHECK(model.shaping_inputs.empty());
+    CHECK(names_of(model.graph.constants()) == Texts{"scales"});
+  }
+  SECTION("a shape") {
+    file.node("Reshape", {"scales", "rows"}, "y");
+    CHECK(value_of(file.parse()).shaping_inputs == std::set<std::string>{"x"});
+  }
+}
+
+TEST_CASE("quantised weights that lead to an index are not sent") {
+  OnnxFile file;
+  file.initializer("weights", TensorProto::INT8, {2}, "12");
+  file.node("MatMulInteger", {"x", "weights"}, "scores");
+  file.node("ArgMax", {"scores"}, "best");
+  file.node("Gather", {"x", "best"}, "y");
+  CHECK(value_of(file.parse()).weights.contains("weights"));
+}
+
 TEST_CASE("named dimensions share a symbol, and unknown ones do not") {
   OnnxFile file;
   for (const char* name : {"batch", "2*n", "batch", "2*n", "dim1"}) {

@@ -274,6 +274,9 @@ KFUSE_API kfuse_error* kfuse_model_graph(const kfuse_model* model, int32_t forma
                                          kfuse_bytes** graph);
 /* How many of the graph's inputs are not weights. */
 KFUSE_API size_t kfuse_model_input_count(const kfuse_model* model);
+/* 1 if the value of that input of an ONNX model sets a shape or an axis, and else 0. Such a model
+ * compiles only with an initializer in the input's place. */
+KFUSE_API int32_t kfuse_model_needs_value(const kfuse_model* model, size_t input);
 
 /* A model's plan and weights on a device, for a caller whose tensors are in host memory. */
 typedef struct kfuse_session kfuse_session;

@@ -1,123 +1,138 @@
-"""ONNX's own node tests, for each operator that docs/onnx.md lists.
+"""ONNX's own node tests. Each passes, or is refused with the name of what kfuse lacks.
 
-The cases of one operator and opset are joined into one model, which saves most of the time.
+The host runs all that the CLI takes, and the simulator a seeded slice, or with
+KFUSE_WHOLE_SUITES=1 every one.
 """
 
-import re
-import warnings
+import functools
+import os
+import random
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.compose
+import onnxruntime
 import pytest
-from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.runner import Runner
+from onnx.reference import ReferenceEvaluator
 
+import kfuse
+from kfuse.onnx import Backend
 from tests.clients.cli.programs import Cli
+from tests.matching import assert_matches
+from tests.onnx.node_cases import EXPANDED, NATIVE, all_cases, as_arrays, is_disputed, obstacles
 
-PAGE = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
-OPERATORS = re.findall(r"`(\w+)`", PAGE[PAGE.index("## Operators") : PAGE.index("These uses")])
-ELEMENT_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
+IS_WHOLE = os.environ.get("KFUSE_WHOLE_SUITES") == "1"
 OLDEST_OPSET = 11
-# The cases that use what the page says is refused, and the reason that each must be given.
-REFUSED = {
-    r"test_pow_types_int(32|64)_int(32|64)": "exponent must be one constant",
-    r"test_maxpool_with_argmax.*": "output 1 is not supported",
-    r"test_scatter(_elements|nd)_mean.*": 'it reduces by "mean"',
-}
-# The expansion takes the logarithm of a sum that has rounded to 1, so it cannot give the values
-# that these cases expect of LogSoftmax itself.
-UNSOUND = r"test_logsoftmax_small_log_probability_.*_expanded.*"
-DISPUTED = {
-    # It counts what a last window covers beyond the padding, as neither ONNX Runtime nor PyTorch
-    # does.
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    # It expects a Softmax that rounds to float16 within itself. Given one that rounds once, ONNX's
-    # own evaluator misses two elements, with the very values that kfuse has there.
-    "test_attention_4d_causal_fp16_expanded",
-}
+UNIMPLEMENTED = 12
 
 
-def opset_of(case):
-    """An operator that has not changed since before the oldest opset has its cases at that one."""
-    return max(case.model.opset_import[0].version, OLDEST_OPSET)
-
-
-def is_within_reach(case):
-    graph = case.model.graph
-    element_types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-    return (
-        element_types <= ELEMENT_TYPES
-        and all(node.op_type in OPERATORS and not node.domain for node in graph.node)
-        and not re.fullmatch(UNSOUND, case.name)
-        and case.name not in DISPUTED
-    )
-
-
-@pytest.fixture(scope="session")
-def cases():
+@functools.cache
+def passing_cases():
     """By their last operator, so that expansions of functions count too."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        collected = collect_testcases()
     by_operator = defaultdict(list)
-    for case in filter(is_within_reach, collected):
-        by_operator[case.model.graph.node[-1].op_type].append(case)
+    for case in all_cases():
+        if not obstacles(case) and not is_disputed(case):
+            by_operator[case.model.graph.node[-1].op_type].append(case)
     return by_operator
 
 
-def as_array(value):
-    is_message = isinstance(value, onnx.TensorProto)
-    return onnx.numpy_helper.to_array(value) if is_message else np.asarray(value)
+def slice_of(cases, seed):
+    """Each kernel costs a compile, so the slice is one of the cases that have the fewest nodes."""
+    if IS_WHOLE:
+        return cases
+    fewest = min(len(case.model.graph.node) for case in cases)
+    return [random.Random(seed).choice([c for c in cases if len(c.model.graph.node) == fewest])]
 
 
-def joined_model(path, cases):
-    """The inputs become initializers, since kfuse must know those that set shapes."""
+def check_outputs(case, actual, expected):
+    try:
+        Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
+        for ours, theirs in zip(actual, expected, strict=True):
+            if theirs.dtype.kind in "iu":  # The runner would allow them its tolerance.
+                np.testing.assert_array_equal(ours, theirs)
+    except AssertionError as error:
+        raise AssertionError(f"{case.name}: {error}") from None
+
+
+def test_the_counts_are_those_of_the_manual():
+    passing = sum(len(passing_cases()[operator]) for operator in NATIVE + EXPANDED)
+    refused = sum(bool(obstacles(case)) for case in all_cases())
+    disputed = sum(map(is_disputed, all_cases()))
+    assert (passing, refused, disputed, len(all_cases())) == (1713, 495, 20, 2228)
+
+
+@pytest.mark.parametrize("operator", NATIVE + EXPANDED)
+def test_cases_pass_on_the_simulator(client, operator):
+    for case in slice_of(passing_cases()[operator], operator):
+        prepared = Backend.prepare(case.model, client=client)
+        for inputs, outputs in case.data_sets:
+            check_outputs(case, prepared.run(as_arrays(inputs)), as_arrays(outputs))
+
+
+def test_the_other_cases_are_refused_by_name(client):
+    for case in all_cases():
+        if names := obstacles(case):
+            with pytest.raises(kfuse.Error) as refusal:
+                Backend.prepare(case.model, client=client).run(as_arrays(case.data_sets[0][0]))
+            assert refusal.value.code == UNIMPLEMENTED, case.name
+            assert any(name in str(refusal.value) for name in names), case.name
+
+
+def in_float64(model, inputs):
+    wide = onnx.ModelProto()
+    wide.CopyFrom(model)
+    for node in wide.graph.node:
+        for attribute in node.attribute:
+            if node.op_type == "Cast" and attribute.i == onnx.TensorProto.FLOAT16:
+                attribute.i = onnx.TensorProto.DOUBLE
+    return ReferenceEvaluator(wide).run(None, {k: x.astype(np.float64) for k, x in inputs.items()})
+
+
+def test_disputed_cases_agree_with_another_implementation(client):
+    disputed = list(filter(is_disputed, all_cases()))
+    by_operator = {case.model.graph.node[-1].op_type: case for case in disputed}
+    for case in disputed if IS_WHOLE else by_operator.values():
+        names = [value.name for value in case.model.graph.input]
+        inputs = dict(zip(names, as_arrays(case.data_sets[0][0]), strict=True))
+        (actual,) = Backend.run_model(case.model, inputs, client=client)
+        if "averagepool" in case.name:
+            session = onnxruntime.InferenceSession(case.model.SerializeToString())
+            check_outputs(case, [actual], session.run(None, inputs))
+        else:
+            (reference,) = ReferenceEvaluator(case.model).run(None, inputs)
+            assert_matches(actual, reference, in_float64(case.model, inputs)[0])
+
+
+def joined_model(path, cases, opset):
+    """One model for many cases saves most of the time. Their inputs become initializers."""
     joined = onnx.GraphProto()
     for case in cases:
         graph = onnx.compose.add_prefix_graph(case.model.graph, f"{case.name}.")
-        for value, array in zip(graph.input, case.data_sets[0][0], strict=True):
-            graph.initializer.append(onnx.numpy_helper.from_array(as_array(array), value.name))
+        for value, array in zip(graph.input, as_arrays(case.data_sets[0][0]), strict=True):
+            graph.initializer.append(onnx.numpy_helper.from_array(array, value.name))
         joined.MergeFrom(graph)
-    opsets = [onnx.helper.make_opsetid("", opset_of(cases[0]))]
+    opsets = [onnx.helper.make_opsetid("", opset)]
     onnx.save(onnx.helper.make_model(joined, opset_imports=opsets), path)
     return path
 
 
-def check_cases(cli, path, cases, device):
-    outputs, _ = cli.run(joined_model(path, cases), device)
-    for case in cases:
-        for value, expected in zip(case.model.graph.output, case.data_sets[0][1], strict=True):
-            name = f"{case.name}.{value.name}"
-            check_output(name, outputs[name], as_array(expected), case.rtol, case.atol)
-
-
-def check_output(name, actual, expected, rtol, atol):
-    if expected.dtype.name == "bfloat16":
-        expected, rtol = expected.astype(np.float32), max(rtol, 2**-6)  # As ONNX's runner does.
-    if expected.dtype.kind == "f":
-        np.testing.assert_allclose(actual, expected, rtol, atol, err_msg=name, strict=True)
-    else:
-        np.testing.assert_array_equal(actual, expected, err_msg=name, strict=True)
-
-
-def refusal_of(case):
-    return next((why for pattern, why in REFUSED.items() if re.fullmatch(pattern, case.name)), None)
-
-
-@pytest.mark.parametrize("operator", OPERATORS)
-def test_node_cases(kfuse, cases, tmp_path, operator):
-    path = tmp_path / "model.onnx"
+@pytest.mark.parametrize("operator", NATIVE)
+def test_cases_pass_on_the_host(tmp_path, operator):
     by_opset = defaultdict(list)
-    for case in cases[operator]:
-        if reason := refusal_of(case):
-            assert reason in Cli().error("run", joined_model(path, [case]), "--device", "host")
-        else:
-            by_opset[opset_of(case)].append(case)
-    for group in by_opset.values():
-        check_cases(Cli(), path, group, "host")
-    # Each kernel costs a compile, so the simulator takes only the operator's largest case.
-    own = [case for group in by_opset.values() for case in group if len(case.model.graph.node) == 1]
-    largest = max(own, key=lambda case: sum(as_array(x).size for x in case.data_sets[0][0]))
-    check_cases(kfuse, path, [largest], "sim")
+    for case in passing_cases()[operator]:
+        if all(node.op_type in NATIVE for node in case.model.graph.node):
+            # An operator that has not changed since before the oldest opset is the same there.
+            opset = next(each.version for each in case.model.opset_import if not each.domain)
+            by_opset[max(opset, OLDEST_OPSET)].append(case)
+    assert by_opset
+    for opset, cases in by_opset.items():
+        outputs, _ = Cli().run(joined_model(tmp_path / "model.onnx", cases, opset), "host")
+        for case in cases:
+            expected = as_arrays(case.data_sets[0][1])
+            actual = [outputs[f"{case.name}.{value.name}"] for value in case.model.graph.output]
+            for k, array in enumerate(expected):
+                if array.dtype.name == "bfloat16":  # It travels as float32.
+                    actual[k] = actual[k].astype(array.dtype)
+            check_outputs(case, actual, expected)

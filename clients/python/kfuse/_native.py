@@ -10,6 +10,7 @@ from typing import Any
 from kfuse._programs import library_path
 
 UNKNOWN = 2
+INVALID_ARGUMENT = 3
 DEADLINE_EXCEEDED = 4
 RESOURCE_EXHAUSTED = 8
 FAILED_PRECONDITION = 9
@@ -110,6 +111,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "model_destroy": (None, _HANDLE),
     "model_graph": (_HANDLE, _HANDLE, c_int32, _RESULT),
     "model_input_count": (c_size_t, _HANDLE),
+    "model_needs_value": (c_int32, _HANDLE, c_size_t),
     "session_create": (_HANDLE, _HANDLE, _HANDLE, c_char_p, _RESULT),
     "session_destroy": (None, _HANDLE),
     "session_run": (_HANDLE, _HANDLE, POINTER(Tensor), c_size_t, _RESULT),

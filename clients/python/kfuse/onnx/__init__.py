@@ -1,0 +1,5 @@
+"""kfuse as a backend of the `onnx` package (docs/onnx.md)."""
+
+from kfuse.onnx._backend import Backend
+
+__all__ = ["Backend"]

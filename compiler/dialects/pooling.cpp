@@ -70,16 +70,20 @@ Expr count_stops(const Slide& slide, const Expr& size, bool rounds_up) {
 Value max_pool(Value x, std::span<const Slide> slides) { return pool(Primitive::kMax, x, slides); }
 
 Value max_pool_positions(Value x, std::span<const Slide> slides) {
-  using enum Primitive;
   Builder& builder = x.builder();
   const Shape whole = x.shape();
   const Shape pooled(whole.begin() + first_pooled_axis(x, slides), whole.end());
   const Scalar nowhere = Scalar::highest(DType::kI64);
   const Expr flat = offset_of(axis_variables(pooled), row_major_strides(pooled));
   const Value positions = windows_of(builder.index(flat, pooled), slides, nowhere);
-  const Value windows = windows_of(x, slides, identity_of(kMax, x.dtype()));
-  const std::vector<int64_t> taps = axes_from(x.rank(), windows);
+  const Value windows = windows_of(x, slides, identity_of(Primitive::kMax, x.dtype()));
+  return position_of_maximum(windows, positions, axes_from(x.rank(), windows));
+}
 
+Value position_of_maximum(Value windows, Value positions, std::span<const int64_t> taps) {
+  using enum Primitive;
+  Builder& builder = windows.builder();
+  const Scalar nowhere = Scalar::highest(DType::kI64);
   // The least key wins. That of a NaN is its position's complement, which is negative.
   const Value is_maximum = pointwise(kEq, windows, reduce(kMax, windows, taps, true));
   const Value keys = select(pointwise(kNe, windows, windows), pointwise(kNot, positions),

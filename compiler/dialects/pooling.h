@@ -35,6 +35,9 @@ Value max_pool(Value x, std::span<const Slide> slides);
 // Where each window has its last NaN, or else its first maximum, in row-major order over the pooled
 // axes. It is -1 for a window that sees only padding.
 Value max_pool_positions(Value x, std::span<const Slide> slides);
+// The same for any windows, whose last axes are `taps`. `positions` is broadcast to them, and is
+// the highest i64 where a tap lies on no element.
+Value position_of_maximum(Value windows, Value positions, std::span<const int64_t> taps);
 Value sum_pool(Value x, std::span<const Slide> slides);
 // How many of each window's taps lie on x, or if `counts_padding`, on x or its padding. It has x's
 // dtype, and only the pooled axes.

@@ -76,7 +76,7 @@ VIEWS = table(
     x.slice_scatter(-x[..., :2], 2, -3, None, 2); full_like(x, 3) + x.new_ones(4); zeros_like(x)
     arange(3, 11, 2, device=x.device) * x; arange(0.5, 2.5, 0.5, device=x.device) * x
     empty_like(x).copy_(x[0]); x.clone().fill_(x[1, 1, 1]); F.pixel_shuffle(x.view(4, 2, 3), 2)
-    x.select_scatter(x[0], 0, -1)
+    x.select_scatter(x[0], 0, -1); x.diagonal_scatter(-x[:, :2, 0], -1, 1, 2)
     """,
     "x",
 )
@@ -105,6 +105,8 @@ SCATTERS = table(
     x.scatter_reduce(2, i.abs()[None], x, "amax"); x.scatter_reduce(1, i.abs()[None], x, "amin")
     x.scatter_reduce(0, i.abs()[None], x, "sum", include_self=False); x.put(i * 9, x[0, :3, :2])
     x.scatter_reduce(2, i.abs()[None], x.flip(2), "amax", include_self=False)
+    x.index_put((x > 1,), x[0, 0, 0]); torch.ops.aten.index_put(x, [None, x[0, :, 0] > 0], x[1, :1])
+    x.masked_scatter(x[0] > 0, x.flip(1)); x.index_reduce(1, i[1].abs(), x[:, 1:], "amin")
     """,
     "x, i",
 )
@@ -124,9 +126,20 @@ POOLS = table(
     F.avg_pool2d(x, 3, 2, 1, ceil_mode=True); F.avg_pool2d(x, 4, 3, 2, True, False)
     F.avg_pool2d(x, [2], divisor_override=3); F.avg_pool3d(x[None], 2, 1, 1, False, False)
     F.adaptive_avg_pool2d(x, (2, 7)); F.adaptive_max_pool2d(x, (3, 1), return_indices=True)
+    F.adaptive_avg_pool2d(x, (4, 9)); F.adaptive_max_pool2d(x, (4, 3), return_indices=True)
     """,
     "x",
 )
+WINDOWS = table(
+    """
+    F.max_pool2d(x, 3, 2, 1); F.max_pool2d(x, 2, (3, 1), 0, (1, 2), ceil_mode=True)
+    F.avg_pool2d(x, 3, 2, 1, True, False); F.adaptive_max_pool2d(x, (4, 3))
+    F.adaptive_avg_pool2d(x, (4, 9)); F.pad(x, (3, 1, -1, 4), "reflect")
+    F.pad(x, (2, -1, 1, 3), "replicate")
+    """,
+    "x",
+)
+SPECIAL = table("x.lgamma(); x.digamma(); (x / 3).erfinv(); x.hypot(x.flip(0) * 1e30)", "x")
 LOSSES = table(
     """
     F.cross_entropy(x, t); F.cross_entropy(x, t, w, reduction="none", ignore_index=2)
@@ -191,6 +204,14 @@ def assert_ops_match(ops, *args, each_element=False, **options):
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS, ids=str)
 def test_unary(dtype):
     assert_ops_match(UNARY, special_values(dtype), each_element=True)
+
+
+def test_special_functions():
+    # Beside their zeros, their poles and the ends of their domains, and far out.
+    near = torch.tensor([1.0, 2.0, 1.4616321, -2.457025, -3.0, 3.0], device=PLACE)
+    far = torch.tensor([1e-30, -1e-5, 12.5, 1e4, 3e30, -40.25], device=PLACE)
+    x = torch.cat([special_values(torch.float32), near, near * (1 - 2**-22), far])
+    assert_ops_match(SPECIAL, x, each_element=True)
 
 
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS, ids=str)
@@ -301,7 +322,7 @@ def test_pooling_with_dynamic_sizes():
         assert_like_eager(fn, randn(*shape), fused=fused)
 
 
-def assert_gradients_match(ops, x, *others):
+def assert_gradients_match(ops, x, *others, **options):
     """Checks each op's result, and its gradient by x."""
 
     def run(fn, x, *others):
@@ -314,7 +335,7 @@ def assert_gradients_match(ops, x, *others):
         return [op(x, *others) for op, x in zip(functions, xs, strict=True)]
 
     functions = list(ops.values())
-    found = [run(fn, x, *others) for fn in (compiled(each, fallback=False), each)]
+    found = [run(fn, x, *others) for fn in (compiled(each, fallback=False, **options), each)]
     for text, *triple in zip([*ops, *ops], *found, in_float64(run, each, x, *others), strict=True):
         print(text)
         assert_matches(*triple)
@@ -322,6 +343,15 @@ def assert_gradients_match(ops, x, *others):
 
 def test_layers_and_their_gradients():
     assert_gradients_match(LAYERS, randn(6, 8))
+
+
+def test_pools_and_pads_and_their_gradients():
+    assert_gradients_match(WINDOWS, randn(2, 6, 7))
+
+
+def test_the_gradients_of_a_pool_and_a_pad_compile_with_dynamic_sizes():
+    ops = table('F.max_pool2d(F.pad(x, (2, 1), "reflect"), 3, 2, 1)', "x")
+    assert_gradients_match(ops, randn(2, 6, 7), dynamic=True)
 
 
 def test_the_gradient_of_a_group_norm_compiles_with_dynamic_sizes():

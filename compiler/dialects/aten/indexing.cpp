@@ -96,8 +96,8 @@ void index_by_tensors(Call& call) {
 }
 
 // Without the leading axes of size 1 that PyTorch lets assigned values have.
-Value assigned_values(Value values, const Selection& selection) {
-  while (values.rank() > std::ssize(selection.shape) && values.size(0) == 1) {
+Value assigned_values(Value values, int64_t rank) {
+  while (values.rank() > rank && values.size(0) == 1) {
     const Shape shape = values.shape();
     values = reshape(values, {shape.begin() + 1, shape.end()});
   }
@@ -109,11 +109,40 @@ Value put_or_accumulate(Call& call, Value x, const Selection& selection, Value v
                                         : scatter(x, selection, values);
 }
 
+// The mask in the list "indices" and the first axis that it covers, if there is no other tensor.
+std::optional<Subscript> lone_mask(Call& call) {
+  const auto* list = call.attribute("indices").as<Attribute::List>();
+  std::vector<Subscript> found;
+  for (int axis = 0; list != nullptr && axis < std::ssize(*list); ++axis) {
+    if (const std::optional<Value> item = call.tensor((*list)[axis]))
+      found.push_back({axis, *item});
+  }
+  const bool is_mask = found.size() == 1 && found[0].indices.dtype() == DType::kBool;
+  return is_mask ? std::optional(found[0]) : std::nullopt;
+}
+
+// How many elements a mask selects depends on data, so all of them must get the same values.
+void put_by_mask(Call& call, Value x, const Subscript& mask) {
+  const int trailing = x.rank() - mask.axis - mask.indices.rank();
+  Value values = assigned_values(tensor(call, "values"), std::max(trailing, 0));
+  if (values.rank() > trailing) call.refuse("it takes a value for each element of a mask");
+  for (int k = 0; k < mask.indices.rank(); ++k) {
+    call.builder().require_equal(mask.indices.size(k), x.size(mask.axis + k),
+                                 [] { return "the mask does not fit the tensor"; });
+  }
+  if (!call.builder().ok()) return;
+  if (call.flag("accumulate", false)) {
+    values = pointwise(primitive_for(Primitive::kAdd, x.dtype()), x, values);
+  }
+  give(call, select(with_trailing_axes(mask.indices, trailing), values, x));
+}
+
 void index_put(Call& call) {
   const Value x = tensor(call);
+  if (const std::optional<Subscript> mask = lone_mask(call)) return put_by_mask(call, x, *mask);
   const Selection selection = select_by_tensors(call, x);
-  give(call,
-       put_or_accumulate(call, x, selection, assigned_values(tensor(call, "values"), selection)));
+  const Value values = assigned_values(tensor(call, "values"), std::ssize(selection.shape));
+  give(call, put_or_accumulate(call, x, selection, values));
 }
 
 void put_flat(Call& call) {
@@ -138,12 +167,6 @@ void index_add(Call& call) {
   give_reshaped(call, scatter(Primitive::kAdd, x, selection, terms));
 }
 
-void index_copy(Call& call) {
-  const Value x = at_least_vector(tensor(call));
-  give_reshaped(call,
-                scatter(x, select_slices(call, x, tensor(call, "index")), tensor(call, "source")));
-}
-
 void index_fill(Call& call) {
   const Value x = at_least_vector(tensor(call));
   const Value indices = count_from_end(tensor(call, "index"), x.size(axis_of(call, x)));
@@ -151,38 +174,78 @@ void index_fill(Call& call) {
       call, scatter(x, select_slices(call, x, indices), checked_operand(call, "value", x.dtype())));
 }
 
-// With no combiner, it replaces.
-void scatter_along_axis(Call& call, std::optional<Primitive> combiner, bool includes_self = true) {
-  Value x = at_least_vector(tensor(call));
+// How an op brings its updates into the selected elements of x.
+using Merge = Value (*)(Call& call, Value x, const Selection& selection, Value updates);
+
+Value merge_by_sum(Call&, Value x, const Selection& selection, Value updates) {
+  return scatter(Primitive::kAdd, x, selection, updates);
+}
+
+// The mean of integers is rounded down.
+Value scatter_mean(Value x, const Selection& selection, Value updates, bool includes_self) {
+  Builder& builder = x.builder();
+  const Value one = builder.fill(Scalar::from_integer(DType::kI64, 1));
+  const Value hits =
+      scatter(Primitive::kAdd, broadcast_to(like(one, 0), x.shape()), selection, one);
+  const Value own = includes_self ? x : select(cast(hits, DType::kBool), like(x, 0), x);
+  const Value sums = scatter(Primitive::kAdd, widen(own), selection, widen(updates));
+  const Value counts = includes_self ? hits + one : pointwise(Primitive::kMax, hits, one);
+  return is_float(x.dtype()) ? sums / cast(counts, sums.dtype())
+                             : pointwise(Primitive::kFloorDiv, cast(sums, DType::kI64), counts);
+}
+
+// As the attribute "reduce" says. Without one, the updates replace the elements.
+Value merge_as_asked(Call& call, Value x, const Selection& selection, Value updates) {
+  if (!call.has("reduce")) return scatter(x, selection, updates);
+  const std::string name = call.text("reduce");
+  const bool includes_self = call.flag("include_self", true);
+  if (name == "mean") return scatter_mean(x, selection, updates, includes_self);
+  for (const auto& [known, combiner] :
+       {std::pair("sum", Primitive::kAdd), std::pair("add", Primitive::kAdd),
+        std::pair("prod", Primitive::kMul), std::pair("multiply", Primitive::kMul),
+        std::pair("amin", Primitive::kMin), std::pair("amax", Primitive::kMax)}) {
+    if (name != known) continue;
+    const Value identity = call.builder().fill(identity_of(combiner, x.dtype()));
+    return scatter(combiner, includes_self ? x : scatter(x, selection, identity), selection,
+                   updates);
+  }
+  call.refuse(fmt::format("it reduces by {}", quote(name)));
+  return x;
+}
+
+template <Merge kMerge>
+void scatter_along_axis(Call& call) {
+  const Value x = at_least_vector(tensor(call));
   const int axis = axis_of(call, x);
   const Value indices = at_least_vector(tensor(call, "index"));
   Value updates = call.has("src") ? at_least_vector(tensor(call, "src"))
                                   : checked_operand(call, "value", x.dtype());
   // With no indices, any shape and dtype will do.
-  if (volume(indices.shape()) == 0) return give_reshaped(call, x);
+  if (volume(indices.shape()) == 0) {
+    call.ignore("reduce");
+    call.ignore("include_self");
+    return give_reshaped(call, x);
+  }
   for (int k = 0; k < updates.rank(); ++k) updates = slice(updates, k, 0, indices.size(k));
-  const Selection selection = elements_along(x, axis, indices);
-  if (!includes_self)
-    x = scatter(x, selection, call.builder().fill(identity_of(*combiner, x.dtype())));
-  give_reshaped(
-      call, combiner ? scatter(*combiner, x, selection, updates) : scatter(x, selection, updates));
+  give_reshaped(call, kMerge(call, x, elements_along(x, axis, indices), updates));
 }
 
-void scatter_reduce(Call& call) {
-  const std::string name = call.text("reduce");
-  for (const auto& [known, combiner] :
-       {std::pair("sum", Primitive::kAdd), std::pair("prod", Primitive::kMul),
-        std::pair("amin", Primitive::kMin), std::pair("amax", Primitive::kMax)}) {
-    if (name == known) return scatter_along_axis(call, combiner, call.flag("include_self", true));
-  }
-  call.refuse(fmt::format("it reduces by {}", quote(name)));
+// index_copy has no attribute "reduce", and index_reduce has.
+void merge_slices(Call& call) {
+  const Value x = at_least_vector(tensor(call));
+  const Selection selection = select_slices(call, x, tensor(call, "index"));
+  give_reshaped(call, merge_as_asked(call, x, selection, tensor(call, "source")));
 }
 
 void embedding_backward(Call& call) {
-  if (call.flag("scale_grad_by_freq")) call.refuse("it scales by the indices' frequency");
-  call.ignore("num_weights");
   const Value indices = cast(tensor(call, "indices"), DType::kI64);
-  const Value gradient = widen(tensor(call, "grad_output"));
+  const Expr row_count = call.size("num_weights");
+  Value gradient = widen(tensor(call, "grad_output"));
+  if (call.flag("scale_grad_by_freq")) {
+    const Value none = broadcast_to(like(indices, 0), {row_count});
+    const Value uses = scatter(Primitive::kAdd, none, slices_at(none, 0, indices), like(none, 1));
+    gradient = gradient / with_trailing_axes(cast(take(uses, 0, indices), gradient.dtype()), 1);
+  }
   const Value zero = like(gradient, 0);
   const Value is_padding = pointwise(Primitive::kEq, indices, tensor(call, "padding_idx"));
   const Value table = broadcast_to(zero, result_type(call).shape);
@@ -204,13 +267,16 @@ std::vector<DialectOp> indexing_ops() {
       {"index_put.default", index_put},
       {"_unsafe_index_put.default", index_put},
       {"index_add.default", index_add},
-      {"index_copy.default", index_copy},
+      {"index_copy.default", merge_slices},
+      {"index_reduce.default", merge_slices},
       {"index_fill.int_Scalar", index_fill},
       {"index_fill.int_Tensor", index_fill},
-      {"scatter.src", [](Call& call) { scatter_along_axis(call, std::nullopt); }},
-      {"scatter.value", [](Call& call) { scatter_along_axis(call, std::nullopt); }},
-      {"scatter_add.default", [](Call& call) { scatter_along_axis(call, Primitive::kAdd); }},
-      {"scatter_reduce.two", scatter_reduce},
+      {"scatter.src", scatter_along_axis<merge_as_asked>},
+      {"scatter.value", scatter_along_axis<merge_as_asked>},
+      {"scatter.reduce", scatter_along_axis<merge_as_asked>},
+      {"scatter.value_reduce", scatter_along_axis<merge_as_asked>},
+      {"scatter_reduce.two", scatter_along_axis<merge_as_asked>},
+      {"scatter_add.default", scatter_along_axis<merge_by_sum>},
       {"embedding_dense_backward.default", embedding_backward},
   };
 }

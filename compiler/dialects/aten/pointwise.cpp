@@ -1,7 +1,8 @@
 // PyTorch's pointwise ops.
-#include <limits>
+#include <cmath>
 
 #include "compiler/dialects/aten/arguments.h"
+#include "compiler/dialects/aten/pointwise_formulas.h"
 #include "compiler/dialects/aten/tables.h"
 #include "compiler/dialects/formulas.h"
 #include "support/status.h"
@@ -9,107 +10,8 @@
 namespace kfuse::aten {
 namespace {
 
-using enum Primitive;
-
 using Unary = Value (*)(Value);
 using Binary = Value (*)(Value, Value);
-
-// Formulas, on operands of one dtype.
-
-template <Primitive kPrimitive>
-Value of(Value x) {
-  return pointwise(kPrimitive, x);
-}
-
-template <Primitive kPrimitive>
-Value of(Value a, Value b) {
-  return pointwise(primitive_for(kPrimitive, a.dtype()), a, b);
-}
-
-template <Primitive kPrimitive>
-Value swapped(Value a, Value b) {
-  return pointwise(kPrimitive, b, a);
-}
-
-template <Primitive kPrimitive>
-Value rounded(Value x) {
-  return is_float(x.dtype()) ? pointwise(kPrimitive, x) : x;
-}
-
-Value is_true(Value x) { return cast(x, DType::kBool); }
-Value is_false(Value x) { return pointwise(kNot, is_true(x)); }
-Value is_negative(Value x) { return pointwise(kLt, x, like(x, 0)); }
-Value is_nan(Value x) { return pointwise(kNe, x, x); }
-Value has_sign_bit(Value x) { return is_float(x.dtype()) ? of<kSignbit>(x) : is_negative(x); }
-Value magnitude(Value x) { return x.dtype() == DType::kBool ? x : pointwise(kAbs, x); }
-Value reciprocal(Value x) { return like(x, 1) / x; }
-Value rectified(Value x) { return pointwise(kMax, x, like(x, 0)); }
-
-Value is_infinite(Value x) {
-  if (!is_float(x.dtype())) return x.builder().fill(Scalar(), x.shape());
-  return pointwise(kEq, magnitude(x), like(x, std::numeric_limits<double>::infinity()));
-}
-
-// Of NaN it is 0.
-Value sign(Value x) {
-  const Value otherwise = select(is_negative(x), like(x, -1), like(x, 0));
-  return select(pointwise(kLt, like(x, 0), x), like(x, 1), otherwise);
-}
-
-template <Primitive kPrimitive>
-Value logical(Value a, Value b) {
-  return pointwise(kPrimitive, is_true(a), is_true(b));
-}
-
-template <Primitive kPrimitive>
-Value ignoring_nan(Value a, Value b) {
-  return select(is_nan(a), b, select(is_nan(b), a, pointwise(kPrimitive, a, b)));
-}
-
-// Whether flooring goes one below the truncated quotient, which left this remainder.
-Value floors_lower(Value remainder, Value divisor) {
-  return pointwise(kAnd, is_true(remainder),
-                   pointwise(kNe, is_negative(remainder), is_negative(divisor)));
-}
-
-Value floored_remainder(Value a, Value b) {
-  const Value remainder = pointwise(kRem, a, b);
-  return select(floors_lower(remainder, b), remainder + b, remainder);
-}
-
-// As Python's. floor(a / b) is one too high where the quotient rounds up to a whole number.
-Value floored_quotient(Value a, Value b) {
-  if (!is_float(a.dtype())) return pointwise(kFloorDiv, a, b);
-  const Value remainder = pointwise(kRem, a, b);
-  const Value truncated = (a - remainder) / b;
-  const Value near = select(floors_lower(remainder, b), truncated - like(a, 1), truncated);
-  const Value below = pointwise(kFloor, near);
-  const Value whole = select(pointwise(kLt, like(a, 0.5), near - below), below + like(a, 1), below);
-  const Value zero = pointwise(kCopysign, like(a, 0), a / b);
-  return select(is_true(b), select(is_true(near), whole, zero), a / b);
-}
-
-Value truncated_quotient(Value a, Value b) {
-  return is_float(a.dtype()) ? pointwise(kTrunc, a / b) : pointwise(kTruncDiv, a, b);
-}
-
-Value whole_power(Value x, int64_t exponent) {
-  if (exponent == 0) return broadcast_to(like(x, 1), x.shape());
-  if (exponent == 1) return x;
-  const Value half = whole_power(x, exponent / 2);
-  return exponent % 2 == 0 ? of<kMul>(half, half) : of<kMul>(of<kMul>(half, half), x);
-}
-
-// PyTorch's own special cases, which differ from pow at -0.0 and minus infinity.
-std::optional<Value> special_power(Value x, double exponent) {
-  if (exponent == 0.5) return pointwise(kSqrt, x);
-  if (exponent == -0.5) return pointwise(kRsqrt, x);
-  for (const int whole : {0, 1, 2, 3}) {
-    if (exponent == whole) return whole_power(x, whole);
-    if (exponent == -whole && whole < 3) return reciprocal(whole_power(x, whole));
-  }
-  return std::nullopt;
-}
 
 // Conversions: how each kind of op brings its operands to one dtype.
 
@@ -199,9 +101,19 @@ void power(Call& call) {
     give(call, special ? *special : pointwise(kPow, base, as_opmath(call, "exponent")));
   } else if (known && known->at(0).integer() >= 0) {
     give(call, whole_power(base, known->at(0).integer()));
+  } else if (!exponent.is_number && is_integer(base.dtype())) {
+    give(call, integer_power(base, as_opmath(call, "exponent")));
   } else {
-    call.refuse("an integer's exponent must be a constant that is not negative");
+    call.refuse("the number that is an integer's exponent may be negative");
   }
+}
+
+void round_to_decimals(Call& call) {
+  const Value x = widen(tensor(call));
+  const double decimals = call.real("decimals");
+  if (!is_float(x.dtype())) call.refuse("it rounds integers");
+  const Value scale = like(x, std::pow(10, std::abs(decimals)));
+  give(call, decimals < 0 ? of<kRint>(x / scale) * scale : of<kRint>(x * scale) / scale);
 }
 
 void clamp(Call& call) {
@@ -241,6 +153,8 @@ std::vector<DialectOp> pointwise_ops() {
       {"ceil.default", unary<rounded<kCeil>>},
       {"trunc.default", unary<rounded<kTrunc>>},
       {"round.default", unary<rounded<kRint>>},
+      {"round.decimals", round_to_decimals},
+      {"angle.default", unary<angle>},
       {"sqrt.default", unary<of<kSqrt>>},
       {"rsqrt.default", unary<of<kRsqrt>>},
       {"exp.default", unary<of<kExp>>},
@@ -287,6 +201,7 @@ std::vector<DialectOp> pointwise_ops() {
       {"pow.Tensor_Tensor", power},
       {"pow.Scalar", power},
       {"atan2.default", binary<of<kAtan2>>},
+      {"hypot.default", widened_binary<hypotenuse>},
       TENSOR_AND_SCALAR("copysign", binary<of<kCopysign>>),
 
       {"minimum.default", binary<of<kMin>>},
@@ -304,6 +219,9 @@ std::vector<DialectOp> pointwise_ops() {
       TENSOR_AND_SCALAR("bitwise_and", binary<of<kAnd>>),
       TENSOR_AND_SCALAR("bitwise_or", binary<of<kOr>>),
       TENSOR_AND_SCALAR("bitwise_xor", binary<of<kXor>>),
+      {"bitwise_and.Scalar_Tensor", binary<of<kAnd>>},
+      {"bitwise_or.Scalar_Tensor", binary<of<kOr>>},
+      {"bitwise_xor.Scalar_Tensor", binary<of<kXor>>},
       TENSOR_AND_SCALAR("__lshift__", binary<of<kShl>>),
       TENSOR_AND_SCALAR("__rshift__", binary<of<kShr>>),
       {"bitwise_left_shift.Tensor", binary<of<kShl>>},

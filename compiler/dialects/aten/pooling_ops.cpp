@@ -1,8 +1,13 @@
-// PyTorch's pooling.
+// PyTorch's pooling, and its gradients. Each element collects its own gradient from the windows
+// that cover it, so there are no atomics.
+#include <numeric>
+
 #include "compiler/dialects/aten/arguments.h"
+#include "compiler/dialects/aten/stretches.h"
 #include "compiler/dialects/aten/tables.h"
 #include "compiler/dialects/formulas.h"
 #include "compiler/dialects/pooling.h"
+#include "compiler/dialects/selection.h"
 #include "support/status.h"
 
 namespace kfuse::aten {
@@ -21,13 +26,13 @@ std::vector<int64_t> for_each_axis(Call& call, std::string_view name, size_t axi
   return items;
 }
 
-std::vector<Slide> fixed_slides(Call& call, Value x, int axis_count) {
+// `declared` is the shape of the pooled tensor.
+std::vector<Slide> fixed_slides(Call& call, Value x, int axis_count, const Shape& declared) {
   const auto taps = for_each_axis(call, "kernel_size", axis_count, {});
   const auto strides = for_each_axis(call, "stride", axis_count, taps);
   const auto dilations = for_each_axis(call, "dilation", axis_count, {1});
   const auto padding = for_each_axis(call, "padding", axis_count, {0});
   const bool rounds_up = call.flag("ceil_mode", false);
-  const Shape declared = result_type(call).shape;
   std::vector<Slide> slides;
   for (int k = 0; k < axis_count; ++k) {
     Slide slide{taps[k], strides[k], dilations[k], padding[k], padding[k]};
@@ -42,56 +47,203 @@ std::vector<Slide> fixed_slides(Call& call, Value x, int axis_count) {
   return slides;
 }
 
-std::vector<Slide> adaptive_slides(Call& call, Value x, int axis_count) {
-  const auto stops = for_each_axis(call, "output_size", axis_count, {});
-  std::vector<Slide> slides;
-  for (int k = 0; k < axis_count; ++k) {
-    const int64_t size = x.size(k - axis_count).constant().value_or(0);
-    if (size < 1 || stops[k] < 1 || size % stops[k] != 0) {
-      call.refuse("its windows may differ in size");
+// The windows by which the last axes of x shrink or grow to those of `shape`. Window j of m over n
+// elements holds element i just if window i of n over m elements holds j. So the same function
+// finds the windows that cover each element.
+std::vector<Stretch> adaptive_windows(Value x, const Shape& shape, int axis_count) {
+  std::vector<Stretch> windows;
+  if (x.rank() < axis_count || std::ssize(shape) != x.rank()) {
+    x.builder().fail(invalid_argument("shape {} does not pool to {} along {} axes",
+                                      to_string(x.shape()), to_string(shape), axis_count));
+  }
+  for (int axis = x.rank() - axis_count; axis < x.rank() && x.builder().ok(); ++axis) {
+    const Expr size = x.size(axis);
+    const Expr& count = shape[axis];
+    if (size == 0 || count == 0) {
+      x.builder().fail(unimplemented("a pooled axis is empty"));
       break;
     }
-    slides.push_back({.taps = size / stops[k], .stride = size / stops[k], .stops = stops[k]});
-    accept_slide(call.builder(), slides.back());
+    const Expr place = Expr::variable(axis, count);
+    const int64_t common = std::gcd(size.constant().value_or(1), count.constant().value_or(1));
+    windows.push_back({axis, count, floor_div(place * size, count),
+                       ceil_div((place + 1) * size, count),
+                       ceil_div(size + count - common, count)});
   }
-  return slides;
+  return windows;
 }
 
-using SlideReader = std::vector<Slide> (*)(Call&, Value, int);
+// For each element of x, the stops of `pooled` whose windows reach over it.
+std::vector<Stretch> covering_windows(Value x, Value pooled, std::span<const Slide> slides) {
+  std::vector<Stretch> covers;
+  if (pooled.rank() != x.rank()) x.builder().fail(invalid_argument("its tensors differ in rank"));
+  for (int k = 0; k < std::ssize(slides) && x.builder().ok(); ++k) {
+    const Slide& slide = slides[k];
+    const int axis = x.rank() - static_cast<int>(slides.size()) + k;
+    const Expr place = Expr::variable(axis, x.size(axis)) + slide.before;
+    covers.push_back({axis, x.size(axis), max(ceil_div(place - slide.span() + 1, slide.stride), 0),
+                      min(floor_div(place, slide.stride) + 1, pooled.size(axis)),
+                      ceil_div(slide.span(), slide.stride)});
+  }
+  return covers;
+}
 
-template <SlideReader kRead, int kAxisCount>
+// The position of each element of x, in row-major order over its last axes.
+Value pooled_positions(Value x, int axis_count) {
+  Expr position = 0;
+  for (int axis = x.rank() - axis_count; axis < x.rank(); ++axis) {
+    position = position * x.size(axis) + Expr::variable(axis, x.size(axis));
+  }
+  return x.builder().index(position, x.shape());
+}
+
+// How many elements each window has, in the shape and the dtype of `pooled`.
+Value window_sizes(Value pooled, std::span<const Stretch> windows) {
+  Expr product = 1;
+  for (const Stretch& window : windows) product *= window.end - window.first;
+  return cast(pooled.builder().index(product, pooled.shape()), pooled.dtype());
+}
+
+Value divisor_of_averages(Call& call, Value x, std::span<const Slide> slides) {
+  const bool counts_padding = call.flag("count_include_pad", true);
+  return call.has("divisor_override") ? like(x, call.real("divisor_override"))
+                                      : taps_within(x, slides, counts_padding);
+}
+
+template <int kAxisCount>
 void pool_maxima(Call& call) {
   const Value x = tensor(call);
-  const std::vector<Slide> slides = kRead(call, x, kAxisCount);
+  const std::vector<Slide> slides = fixed_slides(call, x, kAxisCount, result_type(call).shape);
   if (!call.builder().ok()) return;
   give(call, max_pool(x, slides));
   if (call.wants(1)) give(call, max_pool_positions(x, slides), 1);
 }
 
-template <SlideReader kRead, int kAxisCount>
+template <int kAxisCount>
 void pool_averages(Call& call) {
   const Value x = widen(tensor(call));
-  if (!is_float(x.dtype())) call.refuse("it averages integers");
-  const std::vector<Slide> slides = kRead(call, x, kAxisCount);
-  const bool counts_padding = call.flag("count_include_pad", true);
+  const std::vector<Slide> slides = fixed_slides(call, x, kAxisCount, result_type(call).shape);
   if (!call.builder().ok()) return;
-  const Value divisor = call.has("divisor_override") ? like(x, call.real("divisor_override"))
-                                                     : taps_within(x, slides, counts_padding);
-  give(call, sum_pool(x, slides) / divisor);
+  const Value sums = sum_pool(x, slides);
+  give(call, pointwise(is_float(x.dtype()) ? Primitive::kDiv : Primitive::kTruncDiv, sums,
+                       divisor_of_averages(call, x, slides)));
+}
+
+std::vector<Stretch> windows_asked_for(Call& call, Value x, int axis_count) {
+  call.ignore("output_size");
+  return adaptive_windows(x, result_type(call).shape, axis_count);
+}
+
+template <int kAxisCount>
+void adaptive_maxima(Call& call) {
+  const Value x = tensor(call);
+  const std::vector<Stretch> windows = windows_asked_for(call, x, kAxisCount);
+  if (!call.builder().ok()) return;
+  const Value values = along_stretches(x, windows, Scalar::lowest(x.dtype()));
+  const std::vector<int64_t> taps = axes_from(x.rank(), values);
+  give(call, reduce(Primitive::kMax, values, taps, false));
+  if (!call.wants(1)) return;
+  const Value positions =
+      along_stretches(pooled_positions(x, kAxisCount), windows, Scalar::highest(DType::kI64));
+  give(call, position_of_maximum(values, positions, taps), 1);
+}
+
+template <int kAxisCount>
+void adaptive_averages(Call& call) {
+  const Value x = widen(tensor(call));
+  const std::vector<Stretch> windows = windows_asked_for(call, x, kAxisCount);
+  const Value sums = sum_of_stretches(x, windows);
+  if (call.builder().ok()) give(call, sums / window_sizes(sums, windows));
+}
+
+// Each element of x gets the gradients of those covering windows whose index names it.
+void give_gradient_of_maxima(Call& call, Value x, Value gradient, std::span<const Stretch> covers) {
+  const Value indices = broadcast_to(tensor(call, "indices"), gradient.shape());
+  if (!call.builder().ok()) return;
+  const auto axis_count = static_cast<int>(covers.size());
+  const Value is_chosen =
+      pointwise(Primitive::kEq, along_stretches(indices, covers, Scalar::highest(indices.dtype())),
+                with_trailing_axes(pooled_positions(x, axis_count), axis_count));
+  const Value shares =
+      select(is_chosen, along_stretches(gradient, covers, Scalar::from_real(gradient.dtype(), 0)),
+             like(gradient, 0));
+  give(call, reduce(Primitive::kAdd, shares, axes_from(x.rank(), shares), false));
+}
+
+template <int kAxisCount>
+void gradient_of_maxima(Call& call) {
+  const Value x = tensor(call);
+  const Value gradient = widen(tensor(call, "grad_output"));
+  const std::vector<Slide> slides = fixed_slides(call, x, kAxisCount, gradient.shape());
+  give_gradient_of_maxima(call, x, gradient, covering_windows(x, gradient, slides));
+}
+
+template <int kAxisCount>
+void gradient_of_adaptive_maxima(Call& call) {
+  const Value x = tensor(call);
+  const Value gradient = widen(tensor(call, "grad_output"));
+  give_gradient_of_maxima(call, x, gradient, adaptive_windows(gradient, x.shape(), kAxisCount));
+}
+
+template <int kAxisCount>
+void gradient_of_averages(Call& call) {
+  const Value x = widen(tensor(call));
+  const Value gradient = widen(tensor(call, "grad_output"));
+  if (call.has("dilation")) call.refuse("its windows are dilated");
+  const std::vector<Slide> slides = fixed_slides(call, x, kAxisCount, gradient.shape());
+  const std::vector<Stretch> covers = covering_windows(x, gradient, slides);
+  if (!call.builder().ok()) return;
+  give(call, sum_of_stretches(gradient / divisor_of_averages(call, x, slides), covers));
+}
+
+template <int kAxisCount>
+void gradient_of_adaptive_averages(Call& call) {
+  const Value x = tensor(call);
+  const Value gradient = widen(tensor(call, "grad_output"));
+  const std::vector<Stretch> windows = adaptive_windows(x, gradient.shape(), kAxisCount);
+  const std::vector<Stretch> covers = adaptive_windows(gradient, x.shape(), kAxisCount);
+  if (!call.builder().ok()) return;
+  give(call, sum_of_stretches(gradient / window_sizes(gradient, windows), covers));
+}
+
+// The declared result says all that the op's sizes, strides and padding do.
+template <int kAxisCount>
+void unpool(Call& call) {
+  for (const char* name : {"output_size", "stride", "padding"}) call.ignore(name);
+  const auto as_rows = [&](Value x) {
+    const Shape shape = x.shape();
+    const auto split = static_cast<size_t>(std::max(x.rank() - kAxisCount, 0));
+    const std::span<const Expr> sizes(shape);
+    return reshape(x, {volume(sizes.first(split)), volume(sizes.subspan(split))});
+  };
+  const Value values = as_rows(tensor(call));
+  const Value indices = as_rows(tensor(call, "indices"));
+  const Shape shape = result_type(call).shape;
+  const Value zeros = as_rows(broadcast_to(like(values, 0), shape));
+  give(call, reshape(scatter(zeros, elements_along(zeros, 1, indices), values), shape));
 }
 
 }  // namespace
 
 std::vector<DialectOp> pooling_ops() {
   return {
-      {"max_pool2d_with_indices.default", pool_maxima<fixed_slides, 2>},
-      {"max_pool3d_with_indices.default", pool_maxima<fixed_slides, 3>},
-      {"adaptive_max_pool2d.default", pool_maxima<adaptive_slides, 2>},
-      {"adaptive_max_pool3d.default", pool_maxima<adaptive_slides, 3>},
-      {"avg_pool2d.default", pool_averages<fixed_slides, 2>},
-      {"avg_pool3d.default", pool_averages<fixed_slides, 3>},
-      {"_adaptive_avg_pool2d.default", pool_averages<adaptive_slides, 2>},
-      {"_adaptive_avg_pool3d.default", pool_averages<adaptive_slides, 3>},
+      {"max_pool2d_with_indices.default", pool_maxima<2>},
+      {"max_pool3d_with_indices.default", pool_maxima<3>},
+      {"adaptive_max_pool2d.default", adaptive_maxima<2>},
+      {"adaptive_max_pool3d.default", adaptive_maxima<3>},
+      {"avg_pool2d.default", pool_averages<2>},
+      {"avg_pool3d.default", pool_averages<3>},
+      {"_adaptive_avg_pool2d.default", adaptive_averages<2>},
+      {"_adaptive_avg_pool3d.default", adaptive_averages<3>},
+      {"max_pool2d_with_indices_backward.default", gradient_of_maxima<2>},
+      {"max_pool3d_with_indices_backward.default", gradient_of_maxima<3>},
+      {"adaptive_max_pool2d_backward.default", gradient_of_adaptive_maxima<2>},
+      {"adaptive_max_pool3d_backward.default", gradient_of_adaptive_maxima<3>},
+      {"avg_pool2d_backward.default", gradient_of_averages<2>},
+      {"avg_pool3d_backward.default", gradient_of_averages<3>},
+      {"_adaptive_avg_pool2d_backward.default", gradient_of_adaptive_averages<2>},
+      {"_adaptive_avg_pool3d_backward.default", gradient_of_adaptive_averages<3>},
+      {"max_unpool2d.default", unpool<2>},
+      {"max_unpool3d.default", unpool<3>},
   };
 }
 

@@ -40,6 +40,21 @@ void cumulative(Call& call) {
   give(call, x.rank() == 0 ? x : scan(primitive_for(kCombiner, x.dtype()), x, axis));
 }
 
+// The position is that of the last NaN so far, or else of the last extreme.
+template <Primitive kCombiner>
+void running_extreme(Call& call) {
+  const Value given = tensor(call);
+  const int axis = axis_of(call, given);
+  const Value x = given.rank() == 0 ? reshape(given, {1}) : given;
+  if (!call.builder().ok()) return;
+  const Value extremes = scan(kCombiner, x, axis);
+  const Value leads = pointwise(kOr, pointwise(kEq, x, extremes), pointwise(kNe, x, x));
+  const Value positions = call.builder().index(axis_variables(x.shape())[axis], x.shape());
+  give(call, reshape(extremes, given.shape()));
+  give(call, reshape(scan(kMax, select(leads, positions, like(positions, 0)), axis), given.shape()),
+       1);
+}
+
 void average(Call& call) {
   const Value x = summand(call);
   give(call, mean(x, reduced_axes(call, x), call.flag("keepdim", false)));
@@ -109,6 +124,8 @@ std::vector<DialectOp> reduction_ops() {
       {"prod.dim_int", accumulate<kMul>},
       {"cumsum.default", cumulative<kAdd>},
       {"cumprod.default", cumulative<kMul>},
+      {"cummin.default", running_extreme<kMin>},
+      {"cummax.default", running_extreme<kMax>},
       {"mean.default", average},
       {"mean.dim", average},
       {"amin.default", extreme<kMin>},

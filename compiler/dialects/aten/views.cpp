@@ -124,39 +124,76 @@ void split(Call& call) {
   }
 }
 
-void diagonal(Call& call) {
-  const Value x = tensor(call);
+// The two axes of a diagonal, and where it starts along each.
+struct Diagonal {
+  int rows;
+  int columns;
+  int64_t first_row;
+  int64_t first_column;
+};
+
+Diagonal read_diagonal(Call& call, Value x) {
   const int rows = call.builder().axis(call.integer("dim1", 0), x.rank());
   const int columns = call.builder().axis(call.integer("dim2", 1), x.rank());
   const int64_t offset = std::clamp(call.integer("offset", 0), -kMaxElements, kMaxElements);
   if (rows == columns) call.builder().fail(invalid_argument("a diagonal needs two axes"));
-  if (!call.builder().ok()) return;
+  return {rows, columns, std::max<int64_t>(-offset, 0), std::max<int64_t>(offset, 0)};
+}
+
+Value elements_on(Value x, const Diagonal& line) {
+  if (!x.builder().ok()) return x;
   Shape shape;
   IndexMap map(x.rank());
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (axis == rows || axis == columns) continue;
+    if (axis == line.rows || axis == line.columns) continue;
     const auto kept = static_cast<int>(shape.size());
     map[axis] = Expr::variable(kept, shape.emplace_back(x.size(axis)));
   }
-  const Expr first_row = std::max<int64_t>(-offset, 0);
-  const Expr first_column = std::max<int64_t>(offset, 0);
-  shape.push_back(max(min(x.size(rows) - first_row, x.size(columns) - first_column), 0));
+  shape.push_back(
+      max(min(x.size(line.rows) - line.first_row, x.size(line.columns) - line.first_column), 0));
   const Expr along = axis_variables(shape).back();
-  map[rows] = first_row + along;
-  map[columns] = first_column + along;
-  give(call, view(x, shape, map));
+  map[line.rows] = line.first_row + along;
+  map[line.columns] = line.first_column + along;
+  return view(x, shape, map);
+}
+
+void diagonal(Call& call) {
+  const Value x = tensor(call);
+  give(call, elements_on(x, read_diagonal(call, x)));
+}
+
+void diagonal_scatter(Call& call) {
+  const Value x = tensor(call);
+  const Diagonal line = read_diagonal(call, x);
+  Value source =
+      broadcast_to(to_dtype(tensor(call, "src"), x.dtype()), elements_on(x, line).shape());
+  // Elements off the diagonal read one of the source's and drop it, so there must be one.
+  if (source.size(-1).range().min < 1) source = pad(source, -1, 0, 1, like(x, 0));
+  if (!call.builder().ok()) return;
+  const Coordinates at = axis_variables(x.shape());
+  IndexMap map;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (axis != line.rows && axis != line.columns) map.push_back(at[axis]);
+  }
+  const Expr along = at[line.rows] - line.first_row;
+  map.push_back(min(max(along, 0), source.size(-1) - 1));
+  const Value distance =
+      call.builder().index(at[line.columns] - line.first_column - along, x.shape());
+  give(call, select(cast(distance, DType::kBool), x, view(source, x.shape(), map)));
 }
 
 void unfold(Call& call) {
-  const Value x = tensor(call);
+  const Value given = tensor(call);
+  const Value x = given.rank() == 0 ? with_unit_axis(given, 0) : given;
   const int axis = axis_of(call, x, "dimension");
   const int64_t window = call.integer("size");
   const int64_t step = call.integer("step");
-  if (x.rank() == 0 || window < 0 || step < 1 || step > kMaxElements ||
+  if (window < 0 || step < 1 || step > kMaxElements ||
       !provably_nonnegative(x.size(axis) - window)) {
     call.refuse("the windows may not fit the axis");
     return;
   }
+  if (given.rank() == 0) return give(call, slice(x, 0, 0, window));
   Shape shape = x.shape();
   shape[axis] = floor_div(shape[axis] - window, step) + 1;
   shape.push_back(window);
@@ -244,6 +281,7 @@ std::vector<DialectOp> view_ops() {
       {"split.Tensor", split},
       {"split_with_sizes.default", split},
       {"diagonal.default", diagonal},
+      {"diagonal_scatter.default", diagonal_scatter},
       {"unfold.default", unfold},
       {"flip.default", flip},
       {"roll.default", roll},

@@ -1,0 +1,140 @@
+// PyTorch's pointwise functions in primitives, on operands of one dtype.
+#pragma once
+
+#include <limits>
+#include <numbers>
+#include <optional>
+
+#include "compiler/dialects/aten/arguments.h"
+
+namespace kfuse::aten {
+
+using enum Primitive;
+
+template <Primitive kPrimitive>
+Value of(Value x) {
+  return pointwise(kPrimitive, x);
+}
+
+template <Primitive kPrimitive>
+Value of(Value a, Value b) {
+  return pointwise(primitive_for(kPrimitive, a.dtype()), a, b);
+}
+
+template <Primitive kPrimitive>
+Value swapped(Value a, Value b) {
+  return pointwise(kPrimitive, b, a);
+}
+
+template <Primitive kPrimitive>
+Value rounded(Value x) {
+  return is_float(x.dtype()) ? pointwise(kPrimitive, x) : x;
+}
+
+inline Value is_true(Value x) { return cast(x, DType::kBool); }
+inline Value is_false(Value x) { return pointwise(kNot, is_true(x)); }
+inline Value is_negative(Value x) { return pointwise(kLt, x, like(x, 0)); }
+inline Value is_nan(Value x) { return pointwise(kNe, x, x); }
+inline Value has_sign_bit(Value x) {
+  return is_float(x.dtype()) ? of<kSignbit>(x) : is_negative(x);
+}
+inline Value magnitude(Value x) { return x.dtype() == DType::kBool ? x : pointwise(kAbs, x); }
+inline Value reciprocal(Value x) { return like(x, 1) / x; }
+inline Value rectified(Value x) { return pointwise(kMax, x, like(x, 0)); }
+
+inline Value is_infinite(Value x) {
+  if (!is_float(x.dtype())) return x.builder().fill(Scalar(), x.shape());
+  return pointwise(kEq, magnitude(x), like(x, std::numeric_limits<double>::infinity()));
+}
+
+// Of NaN it is 0.
+inline Value sign(Value x) {
+  const Value otherwise = select(is_negative(x), like(x, -1), like(x, 0));
+  return select(pointwise(kLt, like(x, 0), x), like(x, 1), otherwise);
+}
+
+inline Value angle(Value x) {
+  return select(is_nan(x), x, select(is_negative(x), like(x, std::numbers::pi), like(x, 0)));
+}
+
+// Scaled by the longer side, so that no square overflows. An infinity outweighs a NaN.
+inline Value hypotenuse(Value a, Value b) {
+  const Value longer = pointwise(kMax, magnitude(a), magnitude(b));
+  const Value ratio = pointwise(kMin, magnitude(a), magnitude(b)) / longer;
+  const Value length =
+      select(is_true(longer), longer * pointwise(kSqrt, like(a, 1) + ratio * ratio), longer);
+  return select(pointwise(kOr, is_infinite(a), is_infinite(b)),
+                like(a, std::numeric_limits<double>::infinity()), length);
+}
+
+template <Primitive kPrimitive>
+Value logical(Value a, Value b) {
+  return pointwise(kPrimitive, is_true(a), is_true(b));
+}
+
+template <Primitive kPrimitive>
+Value ignoring_nan(Value a, Value b) {
+  return select(is_nan(a), b, select(is_nan(b), a, pointwise(kPrimitive, a, b)));
+}
+
+// Whether flooring goes one below the truncated quotient, which left this remainder.
+inline Value floors_lower(Value remainder, Value divisor) {
+  return pointwise(kAnd, is_true(remainder),
+                   pointwise(kNe, is_negative(remainder), is_negative(divisor)));
+}
+
+inline Value floored_remainder(Value a, Value b) {
+  const Value remainder = pointwise(kRem, a, b);
+  return select(floors_lower(remainder, b), remainder + b, remainder);
+}
+
+// As Python's. floor(a / b) is one too high where the quotient rounds up to a whole number.
+inline Value floored_quotient(Value a, Value b) {
+  if (!is_float(a.dtype())) return pointwise(kFloorDiv, a, b);
+  const Value remainder = pointwise(kRem, a, b);
+  const Value truncated = (a - remainder) / b;
+  const Value near = select(floors_lower(remainder, b), truncated - like(a, 1), truncated);
+  const Value below = pointwise(kFloor, near);
+  const Value whole = select(pointwise(kLt, like(a, 0.5), near - below), below + like(a, 1), below);
+  const Value zero = pointwise(kCopysign, like(a, 0), a / b);
+  return select(is_true(b), select(is_true(near), whole, zero), a / b);
+}
+
+inline Value truncated_quotient(Value a, Value b) {
+  return is_float(a.dtype()) ? pointwise(kTrunc, a / b) : pointwise(kTruncDiv, a, b);
+}
+
+inline Value whole_power(Value x, int64_t exponent) {
+  if (exponent == 0) return broadcast_to(like(x, 1), x.shape());
+  if (exponent == 1) return x;
+  const Value half = whole_power(x, exponent / 2);
+  return exponent % 2 == 0 ? of<kMul>(half, half) : of<kMul>(of<kMul>(half, half), x);
+}
+
+// By squaring, for each bit of the exponent. Only 1 and -1 keep anything of a negative power.
+inline Value integer_power(Value base, Value exponent) {
+  Value power = like(base, 1);
+  Value square = base;
+  for (int bit = 0; bit < 8 * bytes_of(base.dtype()); ++bit) {
+    const Value is_set =
+        is_true(pointwise(kAnd, exponent, pointwise(kShl, like(base, 1), like(base, bit))));
+    power = select(is_set, power * square, power);
+    square = square * square;
+  }
+  const Value vanishes =
+      pointwise(kAnd, is_negative(exponent), pointwise(kNe, magnitude(base), like(base, 1)));
+  return select(vanishes, like(base, 0), power);
+}
+
+// PyTorch's own special cases, which differ from pow at -0.0 and minus infinity.
+inline std::optional<Value> special_power(Value x, double exponent) {
+  if (exponent == 0.5) return pointwise(kSqrt, x);
+  if (exponent == -0.5) return pointwise(kRsqrt, x);
+  for (const int whole : {0, 1, 2, 3}) {
+    if (exponent == whole) return whole_power(x, whole);
+    if (exponent == -whole && whole < 3) return reciprocal(whole_power(x, whole));
+  }
+  return std::nullopt;
+}
+
+}  // namespace kfuse::aten

@@ -1,0 +1,28 @@
+// Windows whose places and lengths vary along an axis: those of adaptive pooling, and those from
+// which the gradient of a pool or a pad collects.
+#pragma once
+
+#include <span>
+
+#include "compiler/dialects/builder.h"
+
+namespace kfuse::aten {
+
+// Place j of `count` has the elements of `axis` from `first` up to `end`, which are at most `taps`
+// and lie within the axis. Both bounds are over j, which is Expr::variable(axis, count), and
+// `first` is never negative.
+struct Stretch {
+  int axis;
+  Expr count;
+  Expr first;
+  Expr end;
+  Expr taps;
+};
+
+// Each stretch's axis counts its places, and one more axis for each counts its taps. The taps
+// beyond a stretch's end hold `filler`.
+Value along_stretches(Value x, std::span<const Stretch> stretches, Scalar filler);
+// The sum of each stretch's elements.
+Value sum_of_stretches(Value x, std::span<const Stretch> stretches);
+
+}  // namespace kfuse::aten

@@ -271,11 +271,14 @@ def test_misses_on_alignment_are_bounded():
     assert len(kfuse.torch.reports()) == 4
 
 
-def test_an_address_within_an_element_runs_in_pytorch():
+def test_an_input_whose_address_splits_an_element_is_copied():
+    def fn(x):
+        return x.add_(2) * 3
+
     # Always on the simulator: no GPU could read it.
     x = torch.frombuffer(bytearray(34), dtype=torch.float32, offset=2)
-    with pytest.warns(RuntimeWarning, match="not a multiple of its element's size"):
-        assert compiled(affine, device="sim")(x).tolist() == [1] * 8
+    fused = compiled(fn, device="sim", fallback=False)
+    assert [fused(x).tolist(), fused(x).tolist(), x.tolist()] == [[6] * 8, [12] * 8, [4] * 8]
 
 
 def test_a_negative_integer_gets_a_more_general_plan():

@@ -37,6 +37,7 @@ class Executable:
 
     def __init__(self, plan: Plan, device: str) -> None:
         self._plan = plan
+        self.key: str = plan.summary()["key"]
         self.description = describe(plan)
         handle = _native.call_for_handle(library().kfuse_plan_load, plan._handle, device.encode())
         # Takes the packed words, the stream and the framework, and gives an error or None.

@@ -42,6 +42,9 @@ def backend(
     chosen = read_options(options or {})
     name = f"graph {next(_graph_numbers)}"
 
+    if chosen.is_disabled:
+        _compiler.report_whole(name, module, "KFUSE_DISABLE is 1")
+        return module.forward
     place = _choose_place(name, module, example_inputs, chosen)
     if place is None:
         return module.forward
@@ -56,7 +59,11 @@ def backend(
         fw_compiler=functools.partial(compile_part, "forward"),
         bw_compiler=functools.partial(compile_part, "backward"),
         partition_fn=min_cut_rematerialization_partition,
-        decompositions=decompositions(),
+        decompositions={
+            op: parts
+            for op, parts in decompositions().items()
+            if str(op) not in chosen.disabled_ops
+        },
         keep_inference_input_mutations=True,
     )
     return compile_whole(module, example_inputs)

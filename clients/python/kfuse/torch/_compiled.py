@@ -7,6 +7,7 @@ from torch import fx
 
 from kfuse._native import Error
 from kfuse.torch import _compiler
+from kfuse.torch._check import Checker
 from kfuse.torch._launcher import GuardFailure, Launcher
 from kfuse.torch._options import Options
 from kfuse.torch._tensors import ALIGNMENT, Device
@@ -27,6 +28,7 @@ class CompiledGraph:
         self._device = device
         self._gpu = device.place.index if device.place.type == "cuda" else None
         self._options = options
+        self._check = Checker(name, module, options) if options.checks else None
         self._launchers: list[Launcher] = []
         # Whether PyTorch takes the calls that no plan does.
         self._has_given_up = False
@@ -38,7 +40,7 @@ class CompiledGraph:
                 return self(arguments)
         for launcher in self._launchers:
             try:
-                return launcher(arguments)
+                return self._check(launcher, arguments) if self._check else launcher(arguments)
             except GuardFailure:
                 pass
         if self._has_given_up:
@@ -48,7 +50,9 @@ class CompiledGraph:
 
     def _compile(self, assumed: Assumptions) -> None:
         try:
-            translation = Translation(self._module, self._device.place, assumed)
+            translation = Translation(
+                self._module, self._device.place, assumed, self._options.disabled_ops
+            )
             self._launchers.append(
                 _compiler.make_launcher(self._name, translation, self._device, self._options)
             )
@@ -63,12 +67,15 @@ class CompiledGraph:
         unaligned = {name for name, tensor in tensors.items() if tensor.data_ptr() % ALIGNMENT}
         if len(self._launchers) >= _MAX_SPECIAL_PLANS:
             unaligned = set(tensors)
+        # Weights that are mapped from a file lie wherever its header ends.
+        copied = {name for name, x in tensors.items() if x.data_ptr() % x.element_size()}
         assumed = Assumptions(
-            translation.assumed.unaligned | unaligned,
+            translation.assumed.unaligned | (unaligned - copied),
             translation.assumed.excluded | translation.symbols.out_of_range(arguments),
+            translation.assumed.copied | copied,
         )
         if assumed == translation.assumed:
-            reason = "an input's address is not a multiple of its element's size"
+            reason = "its most general plan refuses the arguments"
             _compiler.leave_to_pytorch(self._name, self._module, self._options, reason, "graph")
             self._has_given_up = True
         else:

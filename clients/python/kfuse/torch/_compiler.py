@@ -41,7 +41,8 @@ def make_launcher(
     left = tuple((external["op"], external["reason"]) for external in externals)
     _reports.record(_reports.Report(name, plan.summary(), left))
     if not options.fallback:
-        _refuse(name, [(op, reason) for op, reason in left if not _ops.is_library_op(op)])
+        unasked = [(op, reason) for op, reason in left if op not in options.disabled_ops]
+        _refuse(name, [(op, reason) for op, reason in unasked if not _ops.is_library_op(op)])
     return Launcher(translation, results, device, executable)
 
 
@@ -59,11 +60,15 @@ def leave_to_pytorch(
     name: str, module: fx.GraphModule, options: Options, reason: str, topic: str
 ) -> None:
     """Reports that PyTorch runs the whole graph. Each `topic` is warned of once."""
-    calls = [node for node in module.graph.nodes if node.op.startswith("call_")]
-    _reports.record(_reports.Report(name, None, tuple((_ops.name_of(n), reason) for n in calls)))
+    report_whole(name, module, reason)
     if not options.fallback:
         _refuse(name, [("the whole graph", reason)])
     _reports.warn_once(topic, f"kfuse leaves a graph to PyTorch: {reason}")
+
+
+def report_whole(name: str, module: fx.GraphModule, reason: str) -> None:
+    calls = [node for node in module.graph.nodes if node.op.startswith("call_")]
+    _reports.record(_reports.Report(name, None, tuple((_ops.name_of(n), reason) for n in calls)))
 
 
 def _refuse(name: str, left: Iterable[tuple[str, str]]) -> None:

@@ -51,12 +51,15 @@ class Launcher:
         executable: Executable | None,
     ) -> None:
         self.translation = translation
+        self.outputs = results.outputs
+        self.key = executable.key if executable else None
         self._results = results
-        self._device = device
+        self.device = device
         self._executable = executable
         self._readers = [symbol.read for symbol in translation.symbols]
         position_of = {value: k for k, value in enumerate(translation.arguments)}
         self._positions = [position_of[value] for value in translation.inputs]
+        self._copied = [k for v, k in position_of.items() if v.name in translation.assumed.copied]
         self._opaque_words = [0 for value in translation.inputs if value.layout is None]
         word_count = len(self._readers) + len(self._positions) + len(results.outputs) + 1
         self._pack = struct.Struct(f"{word_count}q").pack
@@ -72,6 +75,8 @@ class Launcher:
         words = [read(arguments) for read in self._readers]
         binding = self._bind(*words)
         values = arguments + self.translation.constants
+        for position in self._copied:
+            values[position] = values[position].detach().clone()
         for position, shape, strides in binding.inputs:
             try:
                 assert_layout(values[position], shape, strides)
@@ -87,7 +92,7 @@ class Launcher:
         self, executable: Executable, binding: _Binding, words: list[int], values: list[Any]
     ) -> list[Any]:
         """Gives the plan's outputs. `words` holds the symbols and the tensor inputs' addresses."""
-        empty = self._device.empty
+        empty = self.device.empty
         outputs: list[Any] = [layout and empty(*layout) for layout in binding.outputs]
         workspace = None
         if binding.workspace_words:
@@ -102,12 +107,12 @@ class Launcher:
             buffers = executable.description["inputs"] + executable.description["outputs"]
             given = [values[position] for position in self._positions] + outputs
             held = dict(zip(buffers, given, strict=True))
-            run = _external.Run(self._steps, self._device, binding.sizes, held, workspace)
-            error = executable.run_packed(packed, self._device.current_stream(), run.framework())
+            run = _external.Run(self._steps, self.device, binding.sizes, held, workspace)
+            error = executable.run_packed(packed, self.device.current_stream(), run.framework())
             if error or run.exception:
                 raise _failure(error, run.exception)
             outputs = [held[buffer] for buffer in executable.description["outputs"]]
-        elif error := executable.run_packed(packed, self._device.current_stream(), None):
+        elif error := executable.run_packed(packed, self.device.current_stream(), None):
             raise _failure(error, None)
         for position, shape, strides in binding.restrided:
             outputs[position] = _tensors.with_layout(outputs[position], shape, strides)
@@ -132,7 +137,7 @@ class Launcher:
         plan_sizes = self._executable.evaluate(symbols)
         outputs: list[tuple[Axes, Axes, torch.dtype] | None] = []
         restrided = []
-        for value, buffer in zip(self._results.outputs, description["outputs"], strict=True):
+        for value, buffer in zip(self.outputs, description["outputs"], strict=True):
             if value.layout is None:
                 outputs.append(None)
                 continue

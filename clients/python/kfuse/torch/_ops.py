@@ -1,5 +1,6 @@
 """What the backend must know of PyTorch's ops, beyond their results' types."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -22,6 +23,12 @@ def name_of(node: fx.Node) -> str:
     return name + "".join(f"({op})" for op in node.args if isinstance(op, OpOverload))
 
 
+def by_name(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that a call gives, named as in the op's schema."""
+    names = (argument.name for argument in op._schema.arguments)
+    return dict(zip(names, args, strict=False), **kwargs)
+
+
 def is_library_op(name: str) -> bool:
     """Whether it is a matrix product, a convolution or attention."""
     return _names_attention(name) or (
@@ -38,8 +45,8 @@ def sums_by_atomics(node: fx.Node) -> bool:
     op = name_of(node).split(".")[1]
     if op in ("put", "index_put", "_unsafe_index_put"):
         adds = any(node.args[3:]) or node.kwargs.get("accumulate")
-    elif op == "scatter_reduce":
-        adds = "sum" in node.args
+    elif op in ("scatter", "scatter_reduce", "index_reduce"):
+        adds = any(word in (*node.args, *node.kwargs.values()) for word in ("add", "mean", "sum"))
     else:
         adds = op in ("embedding_dense_backward", "index_add", "scatter_add")
     return bool(adds and node.meta["val"].is_floating_point())
@@ -57,6 +64,15 @@ def reads_storage(node: fx.Node) -> bool:
     """Whether it may see more of its first argument than the elements."""
     words = ("as_strided", "_reshape_alias", "resize", "storage")
     return isinstance(node.target, OpOverload) and any(word in name_of(node) for word in words)
+
+
+def sees_bytes(node: fx.Node) -> bool:
+    """Whether its result depends on how its first argument's elements are stored."""
+    return reads_storage(node) or node.target is torch.ops.aten.view.dtype
+
+
+def is_uninitialised(node: fx.Node) -> bool:
+    return name_of(node).startswith(("aten.empty", "aten.new_empty"))
 
 
 def is_input_update(node: fx.Node) -> bool:

@@ -1,13 +1,15 @@
 """PyTorch's symbolic integers as a graph's symbols and SIZE texts."""
 
+import bisect
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy  # type: ignore[import-untyped]
 import torch
 from torch.utils._sympy import functions
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 _MAX_SYMBOL = 2**48
 _MAX_CONSTANT = 2**62
@@ -49,8 +51,11 @@ class Symbols:
 
     def __init__(self, examples: Sequence[object], excluded: frozenset[Any]) -> None:
         self.by_expression: dict[Any, Symbol] = {}
+        # The symbols that TorchDynamo guards to equal an expression over others, and its text.
+        self._derived: dict[Any, str] = {}
+        guards = []
         for size, read in _sources(examples):
-            symbol = expression(size)
+            symbol, guards = expression(size), size.node.shape_env.guards
             if not symbol.is_Symbol or symbol in excluded or symbol in self.by_expression:
                 continue
             bounds = size.node.shape_env.bound_sympy(symbol)
@@ -58,6 +63,35 @@ class Symbols:
             if low <= high:
                 name = f"s{len(self.by_expression)}"
                 self.by_expression[symbol] = Symbol(name, int(low), int(high), read)
+        for guard in guards:
+            if isinstance(guard.expr, sympy.Eq):
+                self._narrow(guard.expr.lhs - guard.expr.rhs)
+                self._derive(*guard.expr.args)
+                self._derive(*reversed(guard.expr.args))
+
+    def _narrow(self, zero: Any) -> None:
+        """Trims the range of a lone symbol to where the expression can be 0.
+
+        So the server sees that x[::3] has one row, and broadcasts, when TorchDynamo guards that.
+        """
+        if len(zero.free_symbols) != 1 or self.spell(zero) is None:
+            return
+        (found,) = zero.free_symbols
+        symbol = self.by_expression[found]
+
+        def may_hold(low: int, high: int) -> bool:
+            return 0 in bound_sympy(zero, {found: ValueRanges(low, high)})
+
+        numbers = range(symbol.low, symbol.high + 1)
+        first = bisect.bisect(numbers, False, key=lambda n: may_hold(symbol.low, n))
+        end = bisect.bisect(numbers, False, key=lambda n: not may_hold(n, symbol.high))
+        self.by_expression[found] = replace(symbol, low=numbers[first], high=numbers[end - 1])
+
+    def _derive(self, symbol: Any, value: Any) -> None:
+        """The server can tell that two sizes are equal only if they are spelled alike."""
+        is_free = symbol in self.by_expression and symbol not in self._derived
+        if is_free and symbol not in value.free_symbols and (text := self.spell(value)):
+            self._derived[symbol] = text
 
     def __iter__(self) -> Iterator[Symbol]:
         return iter(self.by_expression.values())
@@ -85,6 +119,8 @@ class Symbols:
         """An expression as a SIZE, or None if it depends on data or is no integer arithmetic."""
         if size.is_Integer:
             return str(size) if abs(int(size)) < _MAX_CONSTANT else None
+        if size in self._derived:
+            return self._derived[size]
         if size.is_Symbol:
             return self.by_expression[size].name if size in self.by_expression else None
         if size.is_Pow and size.exp.is_Integer and size.exp > 0:

@@ -29,6 +29,8 @@ class Assumptions:
     unaligned: frozenset[str] = frozenset()
     # PyTorch's symbols that left the range of a kfuse symbol.
     excluded: frozenset[Any] = frozenset()
+    # The names of inputs that are copied first, since their addresses may split an element.
+    copied: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,14 @@ class Translation:
     Raises kfuse.Error with UNIMPLEMENTED for a graph that is not functional.
     """
 
-    def __init__(self, module: fx.GraphModule, place: torch.device, assumed: Assumptions) -> None:
+    def __init__(
+        self,
+        module: fx.GraphModule,
+        place: torch.device,
+        assumed: Assumptions,
+        disabled_ops: frozenset[str] = frozenset(),
+    ) -> None:
+        self._disabled_ops = disabled_ops
         placeholders = module.graph.find_nodes(op="placeholder")
         attributes = [node for node in module.graph.nodes if node.op == "get_attr"]
         self.symbols = Symbols([node.meta.get("val") for node in placeholders], assumed.excluded)
@@ -114,7 +123,8 @@ class Translation:
                 "outputs": [value.name for value in results],
                 "attributes": attributes,
                 "result_types": [_type_of(value) for value in results],
-                "external": _compares_in_another_default_dtype(node)
+                "external": name in self._disabled_ops
+                or _compares_in_another_default_dtype(node)
                 or (torch.are_deterministic_algorithms_enabled() and _ops.sums_by_atomics(node)),
                 "has_effects": _ops.has_effects(node),
             }
@@ -133,8 +143,7 @@ class Translation:
         """A function that runs the node, and its arguments by name."""
         args, kwargs = self._values[node.args], self._values[node.kwargs]
         if isinstance(node.target, OpOverload):
-            names = (argument.name for argument in node.target._schema.arguments)
-            return node.target, dict(zip(names, args, strict=False), **kwargs)
+            return node.target, _ops.by_name(node.target, args, kwargs)
         leaves, structure = pytree.tree_flatten((args, dict(kwargs)))
         return _apply, {"function": node.target, "leaves": leaves, "structure": structure}
 

@@ -73,6 +73,11 @@ bool provably_below(const Expr& value, const Expr& end) {
 std::optional<int64_t> fixed_quotient(const Expr& dividend, const Expr& divisor) {
   if (provably_below(dividend, divisor)) return 0;
   if (provably_below(-1 - dividend, divisor)) return -1;
+  const Range range = dividend.range();
+  if (const std::optional<int64_t> by = divisor.constant(); by && range.is_bounded()) {
+    const int64_t least = floor_quotient(range.min, *by);
+    if (least == floor_quotient(range.max, *by)) return least;
+  }
   return std::nullopt;
 }
 

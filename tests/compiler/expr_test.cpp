@@ -123,6 +123,13 @@ TEST_CASE("a broadcast row stays contiguous within a vector") {
   CHECK(to_string(floor_div(position, 4096)) == "(i0 // 512)");
 }
 
+TEST_CASE("a quotient that has one value is that number") {
+  const Expr size = Expr::symbol(0, {2, 3});
+  CHECK(ceil_div(size, 3) == 1);
+  CHECK(mod(size + 2, 3) == size - 1);
+  CHECK_FALSE(floor_div(size, 3).constant());
+}
+
 TEST_CASE("bounds saturate rather than overflow") {
   const Expr n = Expr::symbol(0, {0, kMaxElements});
   CHECK((n * n * n - n).range().max == Range::kUnbounded);

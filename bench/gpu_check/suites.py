@@ -11,7 +11,11 @@ from bench.gpu_check.jobs import Figures, LeftOut
 
 _ROOT = Path(__file__).parents[2]
 # What a file imports that a GPU host need not have.
-_OPTIONAL_MODULES = {"test_imports": "grpc", "test_models": "transformers"}
+_OPTIONAL_MODULES = {
+    "test_imports": "grpc",
+    "test_models": "transformers",
+    "test_opinfo": "expecttest",
+}
 
 
 def test_files() -> list[Path]:

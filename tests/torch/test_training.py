@@ -57,7 +57,11 @@ def test_optimizer_steps(name):
     def train(dtype, wrap):
         weights = [x.to(dtype, copy=True).requires_grad_() for x in initial]
         optimizer = OPTIMIZERS[name](weights, lr=0.1, weight_decay=0.01)
-        step = wrap(lambda: optimizer.step())
+
+        @wrap
+        def step():
+            optimizer.step()
+
         for given in gradients:
             for x, gradient in zip(weights, given, strict=True):
                 x.grad = gradient.to(dtype, copy=True)

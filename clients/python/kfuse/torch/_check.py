@@ -53,7 +53,7 @@ class Checker:
         ]
         if differences:
             self._has_differed = True
-            script = _save(launcher, given, self._options)
+            script = _save(launcher, arguments, given, self._options)
             message = f"{self._name} differs from PyTorch: {'; '.join(differences)}"
             warnings.warn(f"kfuse's {message}. To run it again: sh {script}", RuntimeWarning, 2)
         return results
@@ -157,8 +157,11 @@ def _difference(actual: Any, reference: Any, truth: Any) -> str | None:
     )
 
 
-def _save(launcher: Launcher, arguments: list[Any], options: Options) -> Path:
-    """Writes a call to a new folder. Gives the script there that repeats it with `kfuse run`."""
+def _save(launcher: Launcher, arguments: list[Any], before: list[Any], options: Options) -> Path:
+    """Writes a call to a new folder. Gives the script there that repeats it with `kfuse run`.
+
+    `before` has the arguments' values from before the call, but may not have their strides.
+    """
     import numpy as np  # Not among kfuse's needs, but PyTorch's users have it.
 
     translation = launcher.translation
@@ -169,7 +172,7 @@ def _save(launcher: Launcher, arguments: list[Any], options: Options) -> Path:
     words += ["--places", options.places] if options.places else []
     for symbol in translation.symbols:
         words += ["--symbol", f"{symbol.name}={symbol.read(arguments)}"]
-    for value, x in zip(translation.arguments, arguments + translation.constants, strict=True):
+    for value, x in zip(translation.arguments, before + translation.constants, strict=True):
         if value.layout is not None:
             travelling = torch.float32 if x.dtype == torch.bfloat16 else x.dtype
             np.save(folder / f"{value.name}.npy", x.to(travelling).contiguous().numpy(force=True))

@@ -32,7 +32,7 @@ class Options:
 
 
 def read_options(given: Mapping[str, Any]) -> Options:
-    switches = {
+    switches: dict[str, Any] = {
         "checks": _is_on("KFUSE_CHECK"),
         "is_disabled": _is_on("KFUSE_DISABLE"),
         "disabled_ops": _listed_ops("KFUSE_DISABLE_OPS"),
@@ -61,11 +61,11 @@ def _is_on(variable: str) -> bool:
 
 def _listed_ops(variable: str) -> frozenset[str]:
     """The full names of the overloads that "exp", "aten.exp" or "aten.exp.default" stands for."""
-    listed = set()
+    listed: set[str] = set()
     for name in os.environ.get(variable, "").replace(",", " ").split():
         op, _, overload = name.removeprefix("aten.").partition(".")
-        packet = getattr(torch.ops.aten, op, None)
-        overloads = packet.overloads() if isinstance(packet, torch._ops.OpOverloadPacket) else []
+        packet: Any = getattr(torch.ops.aten, op, None)
+        overloads = packet.overloads() if hasattr(packet, "overloads") else []
         found = [getattr(packet, each) for each in overloads if overload in ("", each)]
         if not found:
             raise ValueError(f"{variable} lists {name!r}, which is none of PyTorch's aten ops")
@@ -78,6 +78,6 @@ def _listed_ops(variable: str) -> frozenset[str]:
     return frozenset(listed)
 
 
-def _reaches_backends(op: torch._ops.OpOverload) -> bool:
+def _reaches_backends(op: Any) -> bool:
     is_tensor_op = torch._C._dispatch_has_kernel(op.name())
     return is_tensor_op and not op._schema.is_mutable and not op._can_decompose()

@@ -3,7 +3,7 @@ add_subdirectory(nvrtc)
 include(Embed)
 kfuse_embed("${KFUSE_GENERATED_DIR}/codegen/embedded_sources.inc"
   cuda/types.cuh cuda/arithmetic.cuh cuda/functions.cuh cuda/memory.cuh cuda/atomics.cuh
-  cuda/online.cuh cuda/teams.cuh templates/divided_loop.cu.in
+  cuda/online.cuh cuda/random.cuh cuda/teams.cuh templates/divided_loop.cu.in
   templates/edges.cu.in templates/element_loop.cu.in templates/module.cu.in templates/part.cu.in
   templates/partials.cu.in templates/persistent.cu.in templates/pieces.cu.in
   templates/pointwise.cu.in templates/pointwise_tail.cu.in templates/held_loop.cu.in

@@ -21,6 +21,7 @@ each framework's page says which. This page is generated from the tables in `com
 NOTES = {
     "aten": "[PyTorch](pytorch.md) decomposes many more ops into these. Overloads are in brackets,"
     " unless `default` is the only one.",
+    "kfuse": "What the PyTorch backend writes for [random numbers](pytorch.md#random-numbers).",
     "onnx": "The [ONNX backend](onnx.md#the-backend) also expands the operators that ONNX defines"
     " in terms of these.",
     "pd": "[Paddle](paddle.md)'s ops under their older names, for native graphs.",

@@ -11,8 +11,8 @@
 namespace kfuse {
 
 inline std::vector<Dialect> all_dialects() {
-  return {aten::aten_dialect(), aten::prims_dialect(), onnx_dialect(), pd::pd_dialect(),
-          pd::pd_op_dialect()};
+  return {aten::aten_dialect(), aten::prims_dialect(), aten::kfuse_dialect(),
+          onnx_dialect(),       pd::pd_dialect(),      pd::pd_op_dialect()};
 }
 
 }  // namespace kfuse

@@ -30,6 +30,20 @@ Wide floored_quotient(Integers x) {
 // A negative count, or one of the width or more, shifts every bit out.
 int shift_count(Integers x) { return x.b < 0 || x.b > x.width ? x.width : static_cast<int>(x.b); }
 
+// Word c % 4 of what Philox4x32-10 makes of the key a and the counter b.
+Wide philox_word(Integers x) {
+  const auto key = static_cast<uint64_t>(x.a);
+  const auto counter = static_cast<uint64_t>(x.b);
+  std::array<uint64_t, 4> block = {counter, counter >> 32, 0, 0};
+  for (uint64_t round = 0; round < 10; ++round) {
+    const uint64_t first = uint64_t{0xD2511F53} * static_cast<uint32_t>(block[0]);
+    const uint64_t second = uint64_t{0xCD9E8D57} * static_cast<uint32_t>(block[2]);
+    block = {second >> 32 ^ block[1] ^ (key + round * 0x9E3779B9), second,
+             first >> 32 ^ block[3] ^ ((key >> 32) + round * 0xBB67AE85), first};
+  }
+  return static_cast<uint32_t>(block[static_cast<size_t>(x.c & 3)]);
+}
+
 #define REAL(value) [](Reals x) -> double { return value; }
 #define INTEGER(value) [](Integers x) -> Wide { return value; }
 #define BOTH(value) REAL(value), INTEGER(value)
@@ -70,6 +84,7 @@ constexpr auto kPrimitives = std::to_array<PrimitiveInfo>({
   {kXor,      "bit_xor",   2, kTakesBool | kCommutative, 1, nullptr, INTEGER(x.a ^ x.b)},
   {kShl,      "shl",       2, 0, 2, nullptr, INTEGER(x.a << shift_count(x))},
   {kShr,      "shr",       2, 0, 2, nullptr, INTEGER(x.a >> shift_count(x))},
+  {kPhilox,   "philox",    3, 0, 40, nullptr, philox_word},
 
   {kFloor,    "floor",     1, 0, 2, REAL(std::floor(x.a))},
   {kCeil,     "ceil",      1, 0, 2, REAL(std::ceil(x.a))},
@@ -167,7 +182,7 @@ Scalar compute(Primitive primitive, DType result, std::span<const Scalar> operan
   if (is_float(a.dtype())) {
     return Scalar::from_real(result, row.real({a.real(), b.real(), operands.back().real()}));
   }
-  const Wide value = row.integer({widened(a), widened(b), 8 * bytes_of(a.dtype())});
+  const Wide value = row.integer({widened(a), widened(b), widened(operands.back()), 8 * bytes_of(a.dtype())});
   return Scalar::from_bits(result, static_cast<uint64_t>(value));
 }
 

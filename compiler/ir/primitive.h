@@ -16,7 +16,7 @@ enum class Primitive : uint8_t {
   kNeg, kAbs, kAdd, kSub, kMul, kMin, kMax, kFma,
   kDiv, kDivByReciprocal, kFloorDiv, kTruncDiv, kRem,
   kEq, kNe, kLt, kLe, kSignbit,
-  kNot, kAnd, kOr, kXor, kShl, kShr,
+  kNot, kAnd, kOr, kXor, kShl, kShr, kPhilox,
   kFloor, kCeil, kTrunc, kRint, kCopysign,
   kSqrt, kRsqrt, kPow, kExp, kExp2, kExpm1, kLog, kLog2, kLog10, kLog1p,
   kSin, kCos, kTan, kAsin, kAcos, kAtan, kAtan2,
@@ -30,7 +30,7 @@ struct Reals {
   double a, b, c;
 };
 struct Integers {
-  __int128 a, b;
+  __int128 a, b, c;
   int width;  // In bits.
 };
 

@@ -50,11 +50,13 @@ def double_in_place(x: torch.Tensor) -> None:
 
 
 def test_a_report_says_what_is_left_and_why():
-    assert_like_eager(lambda x: (x.exp().logcumsumexp(0) + torch.rand_like(x) * 0).sqrt(), randn(8))
+    assert_like_eager(
+        lambda x: (x.exp().logcumsumexp(0) + torch.poisson(x.abs()) * 0).sqrt(), randn(8)
+    )
     (report,) = kfuse.torch.reports()
     assert sorted(report.left_to_pytorch) == [
         ("aten.logcumsumexp.default", "the op is unknown to kfuse"),
-        ("aten.rand_like.default", "it has effects"),
+        ("aten.poisson.default", "it has effects"),
     ]
     assert report.summary["steps"]["kernel"] == 2
     assert "1 aten.logcumsumexp.default: the op is unknown to kfuse" in str(report)
@@ -122,7 +124,7 @@ def test_an_exception_reaches_the_caller_unchanged():
 
 def test_random_draws_keep_their_order():
     def fn(x):
-        first, second = torch.rand_like(x), torch.randn_like(x)
+        first, second = torch.poisson(x.abs()), torch.poisson(x.exp())
         return second.abs(), first.neg()
 
     x, results = randn(16), []

@@ -11,8 +11,6 @@ from tests.torch.harness import compiled, copied, sharing
 NAMES = [name.removeprefix("case_") for name in vars(traps) if name.startswith("case_")]
 BAD_INDEX = "bad_gather_index_raises"
 DYNAMIC = {"derived_size_one"}
-# PyTorch draws the random numbers.
-RANDOM = {"two_draws_differ", "one_draw_under_broadcast"}
 STRIDES = {"output_strides"}
 # Eager's own error is not small there.
 TOLERANCE = {"variance_far_from_zero": 1e-2}
@@ -21,7 +19,7 @@ TOLERANCE = {"variance_far_from_zero": 1e-2}
 @pytest.mark.parametrize("name", [name for name in NAMES if name != BAD_INDEX])
 def test_trap(name):
     fn, calls = getattr(traps, f"case_{name}")()
-    fused = compiled(fn, dynamic=name in DYNAMIC, fallback=name in RANDOM)
+    fused = compiled(fn, dynamic=name in DYNAMIC, fallback=False)
     for call in calls:
         args, eager_args = copied(call), copied(call)
         got = tree_leaves((fused(*args), args))

@@ -19,6 +19,19 @@ void iota(Call& call) {
   give(call, operand(call, "start").value + position * operand(call, "step").value);
 }
 
+// 32 bits an element, which depend on the seed and on its position in row-major order alone.
+void random_bits(Call& call) {
+  const Value seed = tensor(call, "seed");
+  const Shape shape = call.sizes("size");
+  call.builder().fail(check_shape(shape));
+  if (!call.builder().ok()) return;
+  const Expr position = offset_of(axis_variables(shape), row_major_strides(shape));
+  // In a vector, the four elements of one counter share its rounds.
+  const Value counter = call.builder().index(floor_div(position, 4), shape);
+  const Value word = call.builder().index(mod(position, 4), shape);
+  give(call, pointwise(Primitive::kPhilox, reshape(seed, {}), counter, word));
+}
+
 }  // namespace
 
 Dialect aten_dialect() {
@@ -35,5 +48,7 @@ Dialect prims_dialect() {
   return {"prims",
           {{"convert_element_type.default", convert_element_type}, {"iota.default", iota}}};
 }
+
+Dialect kfuse_dialect() { return {"kfuse", {{"random_bits.default", random_bits}}}; }
 
 }  // namespace kfuse::aten

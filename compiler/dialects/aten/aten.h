@@ -12,5 +12,7 @@ namespace kfuse::aten {
 
 Dialect aten_dialect();
 Dialect prims_dialect();
+// The op that the PyTorch backend writes for random draws.
+Dialect kfuse_dialect();
 
 }  // namespace kfuse::aten

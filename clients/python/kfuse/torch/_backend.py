@@ -19,6 +19,7 @@ from kfuse.torch._compiled import CompiledGraph
 from kfuse.torch._decompositions import decompositions
 from kfuse.torch._floats import fix_steady_floats
 from kfuse.torch._options import Options, read_options
+from kfuse.torch._random import merge_seeds, random_decompositions
 from kfuse.torch._tensors import device_at
 
 # For each device: where its tensors lie, and what to say if none does.
@@ -52,6 +53,7 @@ def backend(
 
     def compile_part(part: str, graph: fx.GraphModule, _examples: object) -> CompiledGraph:
         _decline_donated_buffers()
+        merge_seeds(graph)
         return CompiledGraph(f"{name}, {part}", graph, device_at(place), chosen)
 
     compile_whole = aot_autograd(
@@ -61,7 +63,7 @@ def backend(
         partition_fn=min_cut_rematerialization_partition,
         decompositions={
             op: parts
-            for op, parts in decompositions().items()
+            for op, parts in (decompositions() | random_decompositions(place)).items()
             if str(op) not in chosen.disabled_ops
         },
         keep_inference_input_mutations=True,

@@ -11,6 +11,7 @@ from kfuse._native import Error
 from kfuse.torch import _ops, _reports
 from kfuse.torch._launcher import Launcher
 from kfuse.torch._options import Options
+from kfuse.torch._random import SEEDS_OP
 from kfuse.torch._results import Results
 from kfuse.torch._tensors import Device
 from kfuse.torch._translation import Translation
@@ -41,7 +42,9 @@ def make_launcher(
     left = tuple((external["op"], external["reason"]) for external in externals)
     _reports.record(_reports.Report(name, plan.summary(), left))
     if not options.fallback:
-        unasked = [(op, reason) for op, reason in left if op not in options.disabled_ops]
+        unasked = [
+            (op, reason) for op, reason in left if op not in {SEEDS_OP, *options.disabled_ops}
+        ]
         _refuse(name, [(op, reason) for op, reason in unasked if not _ops.is_library_op(op)])
     return Launcher(translation, results, device, executable)
 

@@ -1,7 +1,7 @@
 """The ops that PyTorch's own decompositions break into ones that kfuse compiles.
 
-An op is listed only if all its parts fuse. One that would break into matrix products or random
-draws is better left whole to PyTorch.
+An op is listed only if all its parts fuse. One that would break into matrix products is better
+left whole to PyTorch. Random draws are in _random.py.
 """
 
 import functools

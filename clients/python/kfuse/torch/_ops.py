@@ -101,7 +101,7 @@ def has_effects(node: fx.Node) -> bool:
     if not isinstance(target, OpOverload):
         return isinstance(target, HigherOrderOperator) or node.is_impure()
     return (
-        target.namespace not in ("aten", "prims")
+        target.namespace not in ("aten", "kfuse", "prims")
         or torch.Tag.nondeterministic_seeded in target.tags
         or not target._schema.returns
         or node.is_impure()

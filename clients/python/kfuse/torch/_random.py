@@ -1,0 +1,172 @@
+"""Turns random draws into pure ops that fuse: bits made from a seed and each element's position.
+
+PyTorch's generator draws the seeds, on the device. So torch.manual_seed holds, and each replay of
+a CUDA graph draws anew.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+aten = torch.ops.aten
+
+SEEDS_OP = "kfuse.seeds.default"
+_SEED_BOUND = 2**63 - 1
+_WORD = 2**32 - 1
+
+
+@torch.library.custom_op("kfuse::seeds", mutates_args=(), tags=[torch.Tag.nondeterministic_seeded])
+def _seeds(count: int, device: torch.device) -> Tensor:
+    return torch.randint(_SEED_BOUND, (count,), device=device)
+
+
+@torch.library.custom_op("kfuse::random_bits", mutates_args=())
+def _random_bits(seed: Tensor, size: Sequence[int]) -> Tensor:
+    """The words of Philox4x32-10, as a kernel makes them. This runs wherever no plan does."""
+    count = math.prod(size)
+    blocks = torch.arange(-(-count // 4), device=seed.device)
+    a, b, c, d = blocks & _WORD, blocks >> 32, torch.zeros_like(blocks), torch.zeros_like(blocks)
+    k0, k1 = seed & _WORD, seed >> 32 & _WORD
+    for _ in range(10):
+        first, second = a * 0xD2511F53, c * 0xCD9E8D57
+        a, b, c, d = (
+            x & _WORD for x in (second >> 32 ^ b ^ k0, second, first >> 32 ^ d ^ k1, first)
+        )
+        k0, k1 = k0 + 0x9E3779B9, k1 + 0xBB67AE85
+    return torch.stack((a, b, c, d), 1).flatten()[:count].view(size)
+
+
+_random_bits.register_fake(lambda seed, size: seed.new_empty(size))
+
+
+def merge_seeds(module: fx.GraphModule) -> None:
+    """Draws all of a graph's seeds in one launch. Those of a checkpointed region stay apart."""
+    graph = module.graph
+    draws = graph.find_nodes(op="call_function", target=aten.randint.generator)
+    draws = [node for node in draws if node.args[0] == _SEED_BOUND and not node.args[1]]
+    if not draws:
+        return
+    example = draws[0].meta["val"]
+    with graph.inserting_before(draws[0]):
+        seeds = graph.call_function(torch.ops.kfuse.seeds.default, (len(draws), example.device))
+    seeds.meta["val"] = example.new_empty(len(draws))
+    for position, draw in enumerate(draws):
+        draw.target, draw.args, draw.kwargs = aten.select.int, (seeds, 0, position), {}
+        draw.meta["val"] = seeds.meta["val"][position]
+    module.recompile()
+
+
+def _bits(like: Tensor) -> Tensor:
+    """32 an element, in int64. PyTorch never merges two calls of randint, as it would of ours."""
+    seed = aten.randint.generator(_SEED_BOUND, [], generator=None, device=like.device)
+    bits: Tensor = _random_bits(seed, like.shape)
+    return bits
+
+
+def _fraction(like: Tensor) -> Tensor:
+    """In [0, 1). It is float32 unless `like` is float64."""
+    if like.dtype == torch.float64:
+        return (_bits(like) << 21 ^ _bits(like) >> 11).double() * 2.0**-53
+    return (_bits(like) >> 8).float() * 2.0**-24
+
+
+def _uniform(like: Tensor, low: float = 0, high: float = 1) -> Tensor:
+    """A value that rounds up to `high` becomes `low`, as in PyTorch."""
+    values = (_fraction(like) * (high - low) + low).to(like.dtype)
+    return values.masked_fill(values >= high, low)
+
+
+def _normal(like: Tensor, mean: float = 0, std: float = 1) -> Tensor:
+    """By Box and Muller's transform."""
+    radius = (-2 * (1 - _fraction(like)).log()).sqrt()
+    return radius * (2 * math.pi * _fraction(like)).cos() * std + mean
+
+
+def _integers(like: Tensor, low: int, high: int) -> Tensor:
+    return (_bits(like) << 31 ^ _bits(like)) % (high - low) + low
+
+
+def _chance(like: Tensor, p: float) -> Tensor:
+    return _bits(like) < round(p * 2**32)
+
+
+def _filled(like: Tensor, values: Tensor) -> Tensor:
+    """The values, with the dtype and the strides of `like`."""
+    filled: Tensor = aten.copy.default(like, values)
+    return filled
+
+
+class _Draws:
+    """The decompositions. Each leaves to PyTorch what lies elsewhere, or has arguments that it
+    would refuse or that only it can read."""
+
+    def __init__(self, place: torch.device) -> None:
+        self._place = place
+
+    def _takes(self, like: Tensor, *numbers: Any, generator: Any = None) -> bool:
+        is_plain = all(isinstance(x, int | float) and math.isfinite(x) for x in numbers)
+        return like.device == self._place and generator is None and is_plain
+
+    def dropout(self, x: Tensor, p: float, train: bool | None) -> Any:
+        if train is False or not (self._takes(x, p) and x.is_floating_point() and 0 <= p < 1):
+            return NotImplemented
+        kept = _filled(torch.empty_like(x, dtype=torch.bool), _chance(x, 1 - p))
+        return x * kept * (1 / (1 - p)), kept
+
+    def bernoulli(self, x: Tensor, p: float = 0.5, *, generator: Any = None) -> Any:
+        if not (self._takes(x, p, generator=generator) and 0 <= p <= 1):
+            return NotImplemented
+        return _filled(x, _chance(x, p))
+
+    def uniform(self, x: Tensor, low: float = 0, high: float = 1, *, generator: Any = None) -> Any:
+        if not (self._takes(x, low, high, generator=generator) and x.is_floating_point()):
+            return NotImplemented
+        largest = torch.finfo(x.dtype).max / 2
+        return (
+            _filled(x, _uniform(x, low, high))
+            if -largest <= low <= high <= largest
+            else NotImplemented
+        )
+
+    def normal(self, x: Tensor, mean: float = 0, std: float = 1, *, generator: Any = None) -> Any:
+        if not (self._takes(x, mean, std, generator=generator) and x.is_floating_point()):
+            return NotImplemented
+        return _filled(x, _normal(x, mean, std)) if std >= 0 else NotImplemented
+
+    def integers(self, x: Tensor, low: int, high: int) -> Any:
+        # Within 32 bits, the remainder of 63 is even to one part in 2^31.
+        fits = self._takes(x, low, high) and x.dtype in (torch.int32, torch.int64)
+        if not (fits and -(2**31) <= low < high <= 2**31):
+            return NotImplemented
+        return _filled(x, _integers(x, low, high))
+
+
+@functools.cache
+def random_decompositions(place: torch.device) -> dict[Any, Callable[..., Any]]:
+    draws = _Draws(place)
+
+    def randint(low: int, high: int, size: Sequence[int], **options: Any) -> Any:
+        options["dtype"] = options.get("dtype") or torch.int64
+        return draws.integers(torch.empty(size, **options), low, high)
+
+    def randint_like(x: Tensor, low: int, high: int, **options: Any) -> Any:
+        return draws.integers(torch.empty_like(x, **options), low, high)
+
+    return {
+        aten.bernoulli.p: draws.bernoulli,
+        aten.native_dropout.default: draws.dropout,
+        aten.normal_functional.default: draws.normal,
+        aten.uniform.default: draws.uniform,
+        aten.rand.default: lambda size, **options: draws.uniform(torch.empty(size, **options)),
+        aten.randn.default: lambda size, **options: draws.normal(torch.empty(size, **options)),
+        aten.rand_like.default: lambda x, **options: draws.uniform(torch.empty_like(x, **options)),
+        aten.randn_like.default: lambda x, **options: draws.normal(torch.empty_like(x, **options)),
+        aten.randint.default: functools.partial(randint, 0),
+        aten.randint.low: randint,
+        aten.randint_like.default: lambda x, high, **options: randint_like(x, 0, high, **options),
+        aten.randint_like.low_dtype: randint_like,
+    }

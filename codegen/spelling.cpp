@@ -12,7 +12,9 @@ namespace kfuse {
 std::string spell_literal(Scalar value) {
   const DType dtype = value.dtype();
   if (dtype == DType::kBool) return value.to_string();
-  if (is_16_bit_float(dtype)) return fmt::format("{}{{{:#06x}}}", name_of(dtype), value.bits());
+  if (is_narrow_float(dtype)) {
+    return fmt::format("{}{{0x{:0{}x}}}", name_of(dtype), value.bits(), 2 * bytes_of(dtype));
+  }
   if (is_integer(dtype)) {
     const bool fits_int = Scalar::from_integer(DType::kI32, value.integer()).cast(dtype) == value &&
                           std::fabs(value.real()) < 0x1p31;
@@ -31,9 +33,9 @@ std::string spell_literal(Scalar value) {
 }
 
 std::string spell_cast(DType from, DType to, const std::string& operand) {
-  if (is_16_bit_float(from)) return spell_cast(DType::kF32, to, fmt::format("f32({})", operand));
+  if (is_narrow_float(from)) return spell_cast(DType::kF32, to, fmt::format("f32({})", operand));
   if (from == to) return operand;
-  if (is_16_bit_float(to)) {
+  if (is_narrow_float(to)) {
     const bool is_exact = is_lossless_cast(from, DType::kF32);
     return fmt::format("to_{}({})", name_of(to),
                        is_exact ? operand : fmt::format("round_to_odd({})", operand));

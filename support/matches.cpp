@@ -12,7 +12,7 @@ constexpr double kLastPlaceUnits = 4;
 
 // The gap between neighbouring floats of this magnitude.
 double last_place_unit(DType dtype, double magnitude) {
-  const uint64_t largest_finite = Scalar::highest(dtype).bits() - 1;
+  const uint64_t largest_finite = Scalar::largest_finite(dtype).bits();
   const uint64_t bits =
       std::clamp<uint64_t>(Scalar::from_real(dtype, magnitude).bits() + 1, 1, largest_finite);
   return Scalar::from_bits(dtype, bits).real() - Scalar::from_bits(dtype, bits - 1).real();

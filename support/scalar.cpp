@@ -12,35 +12,48 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// The field widths of a 16-bit float.
-struct HalfFormat {
+// The encoding of a float of 8 or 16 bits.
+struct NarrowFormat {
   int fraction_bits;
   int bias;
+  uint64_t sign;
+  // What follows the largest finite number: infinity, or else the one NaN.
+  uint64_t overflow;
 
-  uint64_t infinity() const { return static_cast<uint64_t>(2 * bias + 1) << fraction_bits; }
+  uint64_t nan() const { return sign - 1; }
 };
 
-HalfFormat half_format(DType dtype) {
-  return dtype == DType::kF16 ? HalfFormat{10, 15} : HalfFormat{7, 127};
+NarrowFormat narrow_format(DType dtype) {
+  switch (dtype) {
+    case DType::kF8E4M3FN: return {3, 7, 0x80, 0x7f};
+    case DType::kF8E5M2: return {2, 15, 0x80, 0x7c};
+    case DType::kF16: return {10, 15, 0x8000, 0x7c00};
+    default: return {7, 127, 0x8000, 0x7f80};
+  }
 }
 
-uint64_t encode_half(HalfFormat format, double value) {
-  if (std::isnan(value)) return 0x7fff;
-  const uint64_t sign = std::signbit(value) ? 0x8000 : 0;
-  if (std::isinf(value)) return sign | format.infinity();
+uint64_t encode_narrow(DType dtype, double value) {
+  const NarrowFormat format = narrow_format(dtype);
+  const uint64_t sign = std::signbit(value) ? format.sign : 0;
+  // A GPU drops the sign of a 16-bit NaN, and PyTorch keeps that of an 8-bit one.
+  if (std::isnan(value)) return (is_8_bit_float(dtype) ? sign : 0) | format.nan();
+  if (std::isinf(value)) return sign | format.overflow;
   const int exponent = std::max(value == 0 ? -format.bias : std::ilogb(value), 1 - format.bias);
   const auto significand = static_cast<uint64_t>(
       std::nearbyint(std::scalbn(std::fabs(value), format.fraction_bits - exponent)));
   // The significand's leading bit, and any carry out of it, count into the exponent field.
   const auto field = static_cast<uint64_t>(exponent) + format.bias - 1;
-  return sign | std::min((field << format.fraction_bits) + significand, format.infinity());
+  return sign | std::min((field << format.fraction_bits) + significand, format.overflow);
 }
 
-double decode_half(HalfFormat format, uint64_t bits) {
-  const double sign = bits & 0x8000 ? -1 : 1;
-  const uint64_t magnitude = bits & 0x7fff;
-  if (magnitude > format.infinity()) return std::copysign(std::nan(""), sign);
-  if (magnitude == format.infinity()) return sign * kInfinity;
+double decode_narrow(DType dtype, uint64_t bits) {
+  const NarrowFormat format = narrow_format(dtype);
+  const double sign = bits & format.sign ? -1 : 1;
+  const uint64_t magnitude = bits & ~format.sign;
+  if (magnitude > format.overflow || magnitude == format.nan()) {
+    return std::copysign(std::nan(""), sign);
+  }
+  if (magnitude == format.overflow) return sign * kInfinity;
   const int field = std::max(static_cast<int>(magnitude >> format.fraction_bits), 1);
   const uint64_t significand =
       magnitude - (static_cast<uint64_t>(field - 1) << format.fraction_bits);
@@ -70,10 +83,9 @@ Scalar round_integer(DType dtype, bool negative, uint64_t magnitude) {
 
 // The bits of magnitude that a dtype holds exactly.
 int precision(DType dtype) {
+  if (is_narrow_float(dtype)) return narrow_format(dtype).fraction_bits + 1;
   switch (dtype) {
     case DType::kBool: return 1;
-    case DType::kF16: return 11;
-    case DType::kBF16: return 8;
     case DType::kF32: return 24;
     case DType::kF64: return 53;
     default: return 8 * bytes_of(dtype) - (is_signed_integer(dtype) ? 1 : 0);
@@ -91,10 +103,9 @@ Scalar Scalar::from_bits(DType dtype, uint64_t bits) {
 }
 
 Scalar Scalar::from_real(DType dtype, double value) {
+  if (is_narrow_float(dtype)) return from_bits(dtype, encode_narrow(dtype, value));
   switch (dtype) {
     case DType::kBool: return from_bits(dtype, value != 0);
-    case DType::kF16:
-    case DType::kBF16: return from_bits(dtype, encode_half(half_format(dtype), value));
     case DType::kF32: return from_bits(dtype, std::bit_cast<uint32_t>(static_cast<float>(value)));
     case DType::kF64: return from_bits(dtype, std::bit_cast<uint64_t>(value));
     case DType::kI64: return from_bits(dtype, saturate<int64_t>(value));
@@ -111,19 +122,23 @@ Scalar Scalar::from_integer(DType dtype, int64_t value) {
 }
 
 Scalar Scalar::lowest(DType dtype) {
-  if (is_float(dtype)) return from_real(dtype, -kInfinity);
+  if (is_float(dtype)) return from_real(dtype, -highest(dtype).real());
   return from_bits(dtype, ~highest(dtype).bits());
 }
 
 Scalar Scalar::highest(DType dtype) {
+  if (dtype == DType::kF8E4M3FN) return largest_finite(dtype);
   if (is_float(dtype)) return from_real(dtype, kInfinity);
   return from_bits(dtype, ~uint64_t{0} >> (64 - precision(dtype)));
 }
 
+Scalar Scalar::largest_finite(DType dtype) {
+  return from_bits(dtype, from_real(dtype, kInfinity).bits() - 1);
+}
+
 double Scalar::real() const {
+  if (is_narrow_float(dtype_)) return decode_narrow(dtype_, bits_);
   switch (dtype_) {
-    case DType::kF16:
-    case DType::kBF16: return decode_half(half_format(dtype_), bits_);
     case DType::kF32: return std::bit_cast<float>(static_cast<uint32_t>(bits_));
     case DType::kF64: return std::bit_cast<double>(bits_);
     case DType::kU64: return static_cast<double>(bits_);

@@ -15,15 +15,17 @@ class Scalar {
 
   // Keeps the bits that fit the dtype.
   static Scalar from_bits(DType dtype, uint64_t bits);
-  // To a float, rounds to nearest even. To an integer, truncates toward zero and saturates at 64
-  // bits for the 64-bit dtypes and at 32 for the others, which then wrap; NaN gives 0. To bool,
-  // tests for non-zero.
+  // To a float, rounds to nearest even, and overflows to infinity, or to NaN where it has none. To
+  // an integer, truncates toward zero and saturates at 64 bits for the 64-bit dtypes and at 32 for
+  // the others, which then wrap; NaN gives 0. To bool, tests for non-zero.
   static Scalar from_real(DType dtype, double value);
   // To a float, rounds to nearest even. To an integer, wraps. To bool, tests for non-zero.
   static Scalar from_integer(DType dtype, int64_t value);
-  // The ends of the dtype's order: the infinities, for a float.
+  // The ends of the dtype's order: the infinities, for a float that has them.
   static Scalar lowest(DType dtype);
   static Scalar highest(DType dtype);
+  // Of a float.
+  static Scalar largest_finite(DType dtype);
 
   DType dtype() const { return dtype_; }
   uint64_t bits() const { return bits_; }

@@ -98,8 +98,8 @@ absl::StatusOr<std::vector<int64_t>> symbol_values(const Signature& signature,
 }
 
 absl::StatusOr<Tensor> fitted(Tensor tensor, const runtime::Layout& layout) {
-  if (tensor.dtype == DType::kF32 && layout.dtype == DType::kBF16) {
-    tensor = formats::cast_tensor(tensor, DType::kBF16);
+  if (tensor.dtype == DType::kF32 && formats::travels_as_float32(layout.dtype)) {
+    tensor = formats::cast_tensor(tensor, layout.dtype);
   }
   if (tensor.dtype == layout.dtype && tensor.shape == layout.shape) return tensor;
   return invalid_argument("it must be {}[{}], and is {}[{}]", name_of(layout.dtype),

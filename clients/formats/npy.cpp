@@ -159,7 +159,7 @@ absl::StatusOr<Tensor> parse_npy(std::string_view bytes) {
 }
 
 std::string format_npy(const Tensor& tensor) {
-  if (tensor.dtype == DType::kBF16) return format_npy(cast_tensor(tensor, DType::kF32));
+  if (travels_as_float32(tensor.dtype)) return format_npy(cast_tensor(tensor, DType::kF32));
   std::string header =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                   bytes_of(tensor.dtype) == 1 ? '|' : '<', type_code(tensor.dtype),

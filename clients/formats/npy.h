@@ -14,7 +14,12 @@ namespace kfuse::formats {
 // than the size of `bytes`.
 absl::StatusOr<Tensor> parse_npy(std::string_view bytes);
 
-// NumPy has no bf16, so that is written as float32. The dtype is not opaque.
+// Whether it is a float that NumPy lacks.
+constexpr bool travels_as_float32(DType dtype) {
+  return dtype == DType::kBF16 || is_8_bit_float(dtype);
+}
+
+// The dtype is not opaque.
 std::string format_npy(const Tensor& tensor);
 
 }  // namespace kfuse::formats

@@ -241,7 +241,8 @@ class Verifier {
     const DType left = plan_.buffers[product.left.buffer].dtype;
     const DType right = plan_.buffers[product.right.buffer].dtype;
     const bool widens = is_16_bit_float(left) && result == DType::kF32;
-    if (is_float(left) && left == right && (result == left || widens)) return absl::OkStatus();
+    const bool is_known = is_float(left) && !is_8_bit_float(left);
+    if (is_known && left == right && (result == left || widens)) return absl::OkStatus();
     return invalid_argument("no library multiplies {} by {} to give {}", name_of(left),
                             name_of(right), name_of(result));
   }

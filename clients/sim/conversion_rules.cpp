@@ -102,7 +102,45 @@ Mode take_conversion_mode(Decoder& decoder, std::optional<Type> packed) {
   return mode;
 }
 
+// An 8-bit float, as a format with five bits of exponent holds it after a division by kScale.
+// E4M3 has no such form of its own, since its top exponent holds numbers.
+template <int kFractionBits, int kScale, int kLargest>
+struct ByteFormat {
+  using Wide = FloatFormat<5, kFractionBits>;
+  static constexpr uint8_t kNan = 0x7f;
+
+  static uint8_t saturated(float value) {
+    if (std::isnan(value)) return kNan;
+    const double magnitude = std::min<double>(std::abs(value), kLargest);
+    return (std::signbit(value) ? 0x80 : 0) |
+           Wide::from_double(magnitude / kScale, Rounding::kNearest);
+  }
+
+  static uint32_t to_half(uint8_t bits) {
+    if ((bits & kNan) == kNan) return Half::kNan;
+    const double magnitude = Wide::to_double(bits & kNan) * kScale;
+    return Half::from_double(bits & 0x80 ? -magnitude : magnitude, Rounding::kNearest);
+  }
+};
+
+// Pairs of 8-bit floats are made from two f32, always with saturation, and become pairs of f16.
+template <typename Format>
+void decode_byte_pair(Decoder& decoder) {
+  const bool narrows = decoder.take("satfinite");
+  if (!decoder.take("rn") || !decoder.take(narrows ? "f32" : "f16x2")) return decoder.refuse();
+  const auto narrow = [](float high, float low) -> uint32_t {
+    return Format::saturated(high) << 8 | Format::saturated(low);
+  };
+  const auto widen = [](uint16_t pair) {
+    return Format::to_half(pair >> 8) << 16 | Format::to_half(pair & 0xff);
+  };
+  if (narrows) return decoder.emit_plain(lift(narrow), 2, {.type = kF32});
+  decoder.emit_plain(lift(widen), 1);
+}
+
 void decode_convert(Decoder& decoder) {
+  if (decoder.take("e4m3x2")) return decode_byte_pair<ByteFormat<3, 256, 448>>(decoder);
+  if (decoder.take("e5m2x2")) return decode_byte_pair<ByteFormat<2, 1, 57344>>(decoder);
   std::optional<Type> packed;
   if (const std::optional<size_t> pair = decoder.take_one_of({"f16x2", "bf16x2"})) {
     packed = *pair == 0 ? kF16 : kBf16;

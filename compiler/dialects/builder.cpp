@@ -85,6 +85,15 @@ Value cast(Value x, DType dtype) {
   return x.builder().add({op::Pointwise{Primitive::kCast}, {dtype, x.shape()}, {x.id()}});
 }
 
+Value reinterpreted(Value x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  // Not every byte is a bool.
+  if (bytes_of(dtype) != bytes_of(x.dtype()) || dtype == DType::kBool) {
+    x.builder().fail(unimplemented("it views {} as {}", name_of(x.dtype()), name_of(dtype)));
+  }
+  return x.builder().add({op::Pointwise{Primitive::kBitCast}, {dtype, x.shape()}, {x.id()}});
+}
+
 Value select(Value condition, Value if_true, Value if_false) {
   return pointwise(Primitive::kSelect, condition, if_true, if_false);
 }

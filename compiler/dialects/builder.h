@@ -87,6 +87,8 @@ Value pointwise(Primitive primitive, Value first, Rest... rest) {
   return pointwise(primitive, std::array{first, rest...});
 }
 Value cast(Value x, DType dtype);
+// The same bits in a dtype of the same width, which is not bool.
+Value reinterpreted(Value x, DType dtype);
 Value select(Value condition, Value if_true, Value if_false);
 // A scalar of x's dtype.
 Value like(Value x, double number);

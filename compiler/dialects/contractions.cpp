@@ -23,7 +23,9 @@ void require_same_dtype(Value a, Value b) {
 
 DType contraction_dtype(Value a, Value b, Rounding rounding) {
   require_same_dtype(a, b);
-  if (a.dtype() == DType::kBool) a.builder().fail(unimplemented("bool is not supported"));
+  if (a.dtype() == DType::kBool || is_8_bit_float(a.dtype())) {
+    a.builder().fail(unimplemented("{} is not supported", name_of(a.dtype())));
+  }
   return rounding == Rounding::kLeftWide && is_16_bit_float(a.dtype()) ? DType::kF32 : a.dtype();
 }
 

@@ -14,7 +14,7 @@ Value minus_maximum(Value x, std::span<const int64_t> axes) {
 
 }  // namespace
 
-Value widen(Value x) { return is_16_bit_float(x.dtype()) ? cast(x, DType::kF32) : x; }
+Value widen(Value x) { return is_narrow_float(x.dtype()) ? cast(x, DType::kF32) : x; }
 
 std::vector<int64_t> axes_from(int first, Value x) {
   std::vector<int64_t> axes;

@@ -7,7 +7,7 @@
 
 namespace kfuse {
 
-// A framework's op on 16-bit floats computes in float32 and rounds once. So a formula of several
+// A framework's op on narrow floats computes in float32 and rounds once. So a formula of several
 // steps is given widen(x), and its result is cast back.
 Value widen(Value x);
 

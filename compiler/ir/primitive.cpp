@@ -166,6 +166,11 @@ absl::StatusOr<DType> result_dtype(Primitive primitive, std::span<const DType> o
                               name_of(dtype));
     }
   }
+  // A formula's constants would be rounded to such a dtype, which may not even have an infinity.
+  if (is_8_bit_float(operands[0]) && primitive != kSelect) {
+    return unimplemented("{} does not take {}: cast it to a wider float first", row.name,
+                         name_of(operands[0]));
+  }
   if (!takes(row, operands[0])) {
     return invalid_argument("{} does not take {}", row.name, name_of(operands[0]));
   }

@@ -40,7 +40,10 @@ bool is_nonnegative(const Node& node, const std::vector<bool>& nonnegative) {
 bool is_smooth(const Node& node, const std::vector<bool>& nonnegative) {
   const auto* pointwise = node.as<op::Pointwise>();
   if (pointwise == nullptr || node.applies(Primitive::kSelect)) return true;
-  if (node.applies(Primitive::kCast)) return is_float(node.type.dtype);
+  if (node.applies(Primitive::kCast)) {
+    // The steps between 8-bit floats are as coarse as those between small integers.
+    return is_float(node.type.dtype) && !is_8_bit_float(node.type.dtype);
+  }
   const PrimitiveInfo& row = info(pointwise->primitive);
   return row.has(PrimitiveInfo::kSmooth) ||
          (row.has(PrimitiveInfo::kSmoothAboveZero) && nonnegative[node.operands[0]]);

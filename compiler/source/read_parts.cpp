@@ -8,7 +8,7 @@
 namespace kfuse {
 namespace {
 
-static_assert(static_cast<int>(DType::kOpaque) == v1::DType_MAX);
+static_assert(dtype_from_number(v1::DType_MAX) && !dtype_from_number(v1::DType_MAX + 1));
 
 absl::StatusOr<DType> read_dtype(int number) {
   if (const std::optional<DType> dtype = dtype_from_number(number)) return *dtype;

@@ -8,8 +8,8 @@
 namespace kfuse::testing {
 namespace {
 
-constexpr std::array kAllDTypes = {kBool, kI8,  kI16, kI32,  kI64, kU8, kU16,
-                                   kU32,  kU64, kF16, kBF16, kF32, kF64};
+constexpr std::array kAllDTypes = {kBool, kI8,  kI16,  kI32, kI64, kU8,       kU16,   kU32,
+                                   kU64,  kF16, kBF16, kF32, kF64, kF8E4M3FN, kF8E5M2};
 
 std::vector<Scalar> awkward_values(DType dtype) {
   std::vector<Scalar> values = {Scalar::lowest(dtype), Scalar::highest(dtype),

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "clients/runtime/tensor_run.h"
+#include "compiler/reference/evaluate.h"
 #include "tests/codegen/simulate.h"
 #include "tests/compiler/graphs.h"
 
@@ -29,6 +30,21 @@ TEST_CASE("a pointwise kernel has right tails") {
   CHECK(compiled.launches == 1);
   CHECK(run.input_traffic[0].read.bytes == 3 * length * 2);
   CHECK(run.input_traffic[0].read.accesses[4] == 3 * length / 8);
+}
+
+TEST_CASE("8-bit floats move in whole vectors") {
+  constexpr int64_t kElements = 4L * 512;
+  Builder b;
+  const Value x = b.input({kF8E5M2, {4, 512}});
+  const Value wide = cast(x, kF32);
+  const Value scale = reduce(kMax, pointwise(kAbs, wide), std::array{1L}, true);
+  const CompiledGraph compiled =
+      compile_for_sim(finish(cast(wide / scale, kF8E4M3FN)), GENERATE(75, 90));
+  const std::vector<Tensor> inputs = random_inputs(compiled.graph);
+  const SimulatedRun run = simulate(compiled, inputs);
+  CHECK(run.outputs == value_of(evaluate_graph(compiled.graph, inputs)));
+  check_moved_once_in_vectors(run.input_traffic[0].read, kElements);
+  check_moved_once_in_vectors(run.output_traffic[0].written, kElements);
 }
 
 // The kernels' loops over the elements of a vector.

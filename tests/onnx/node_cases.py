@@ -23,7 +23,7 @@ EXPANDED = [
     "NegativeLogLikelihoodLoss",
     "SoftmaxCrossEntropyLoss",
 ]
-_ELEMENT_TYPES = {0, 1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
+_ELEMENT_TYPES = {0, 1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16, 17, 19}
 # Uses of an operator that docs/onnx.md says are refused.
 _REFUSED_USES = {
     r"test_scatter(_elements|nd)_mean.*": 'it reduces by "mean"',

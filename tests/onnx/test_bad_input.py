@@ -67,7 +67,7 @@ def test_the_server_keeps_serving_and_stores_nothing(tmp_path):
         ("Add(x, d)", 18, "not always", UNSUPPORTED),
         ("Add<broadcast = 1>(x, x)", 18, '"broadcast" is not supported', UNSUPPORTED),
         ("And(i, i)", 18, "takes bool", INVALID),
-        ("Cast<to = 17>(x)", 19, "FLOAT8E4M3FN", UNSUPPORTED),
+        ("Cast<to = 18>(x)", 19, "FLOAT8E4M3FNUZ", UNSUPPORTED),
         ("Range(z, z, z)", 18, "cannot be reshaped", INVALID),
         ('Gelu<approximate = "quick">(x)', 20, '"quick"', INVALID),
         ("Softmax<axis = 2>(x)", 18, "axis 2 is out of range", INVALID),

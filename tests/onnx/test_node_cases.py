@@ -60,7 +60,7 @@ def test_the_counts_are_those_of_the_manual():
     passing = sum(len(passing_cases()[operator]) for operator in NATIVE + EXPANDED)
     refused = sum(bool(obstacles(case)) for case in all_cases())
     disputed = sum(map(is_disputed, all_cases()))
-    assert (passing, refused, disputed, len(all_cases())) == (1713, 495, 20, 2228)
+    assert (passing, refused, disputed, len(all_cases())) == (1755, 453, 20, 2228)
 
 
 @pytest.mark.parametrize("operator", NATIVE + EXPANDED)
@@ -133,6 +133,6 @@ def test_cases_pass_on_the_host(tmp_path, operator):
             expected = as_arrays(case.data_sets[0][1])
             actual = [outputs[f"{case.name}.{value.name}"] for value in case.model.graph.output]
             for k, array in enumerate(expected):
-                if array.dtype.name == "bfloat16":  # It travels as float32.
+                if array.dtype.name.startswith(("bfloat16", "float8")):  # It travels as float32.
                     actual[k] = actual[k].astype(array.dtype)
             check_outputs(case, actual, expected)

@@ -32,6 +32,15 @@ TEST_CASE("16-bit floats have their standard encodings") {
   CHECK(Scalar::from_real(kBF16, -1e300).bits() == 0xff80);
 }
 
+TEST_CASE("8-bit floats overflow to infinity, or to NaN where there is none") {
+  CHECK(Scalar::from_real(kF8E4M3FN, 464).bits() == 0x7e);
+  CHECK(Scalar::from_real(kF8E4M3FN, -465).bits() == 0xff);
+  CHECK(Scalar::from_real(kF8E5M2, 61439).bits() == 0x7b);
+  CHECK(Scalar::from_real(kF8E5M2, -61440).bits() == 0xfc);
+  CHECK(Scalar::lowest(kF8E4M3FN).real() == -448);
+  CHECK(Scalar::largest_finite(kF8E5M2).real() == 57344);
+}
+
 TEST_CASE("an integer rounds to a float once") {
   const int64_t just_above_a_tie = (int64_t{1} << 60) + (int64_t{1} << 36) + 1;
   CHECK(Scalar::from_integer(kF32, just_above_a_tie).real() == 0x1p60 + 0x1p37);
@@ -50,6 +59,8 @@ TEST_CASE("a cast is lossless only if every value survives it") {
   CHECK(is_lossless_cast(kU8, kBF16));
   CHECK(is_lossless_cast(kU8, kI16));
   CHECK(is_lossless_cast(kBF16, kF32));
+  CHECK(is_lossless_cast(kF8E5M2, kF16));
+  CHECK_FALSE(is_lossless_cast(kF8E4M3FN, kF8E5M2));
   CHECK_FALSE(is_lossless_cast(kF16, kBF16));
   CHECK_FALSE(is_lossless_cast(kI8, kU64));
   CHECK_FALSE(is_lossless_cast(kI32, kF32));

@@ -184,8 +184,8 @@ def test_dtypes_that_kfuse_lacks():
     def fn(x):
         spectrum = torch.fft.rfft(x + 1)
         turned = torch.view_as_complex((x * 2).view(-1, 2)) * 1j
-        bits = x.abs().view(torch.int32) >> 23
-        small = x.to(torch.float8_e4m3fn).float()
+        bits = x.abs().view(torch.int16) >> 7
+        small = x.to(torch.float8_e4m3fnuz).float()
         return spectrum, spectrum.conj(), spectrum.abs() * 2, turned.real + 1, bits, small + 1
 
     x = randn(8)

@@ -24,7 +24,10 @@ _DTYPES = {
     11: "bfloat16",
     12: "float32",
     13: "float64",
+    15: "float8_e4m3fn",
+    16: "float8_e5m2",
 }
+_NOT_NUMPYS = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 _NUMBERS = {name: number for number, name in _DTYPES.items()}
 
 
@@ -45,7 +48,7 @@ def tensor_of(array: NDArray[Any]) -> _native.Tensor:
 def array_of(tensor: _native.Tensor) -> NDArray[Any]:
     """A copy of a row-major tensor."""
     name = _DTYPES[tensor.dtype]
-    dtype = importlib.import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name
+    dtype = getattr(importlib.import_module("ml_dtypes"), name) if name in _NOT_NUMPYS else name
     array = np.empty(tensor.shape[: tensor.rank], dtype)
     ctypes.memmove(array.ctypes.data, tensor.address, array.nbytes)
     return array

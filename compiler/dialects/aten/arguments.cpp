@@ -94,13 +94,13 @@ void give(Call& call, Value value, int position) {
 
 Value to_dtype(Value x, DType dtype) {
   if (x.dtype() == dtype) return x;
-  if (is_16_bit_float(dtype)) return cast(cast(x, DType::kF32), dtype);
+  if (is_narrow_float(dtype)) return cast(cast(x, DType::kF32), dtype);
   if (dtype == DType::kU8 && is_float(x.dtype())) return cast(cast(x, DType::kI64), dtype);
   return cast(x, dtype);
 }
 
 Value to_opmath(const Operand& x, DType dtype) {
-  if (x.is_scalar() && is_16_bit_float(dtype)) return cast(x.value, DType::kF32);
+  if (x.is_scalar() && is_narrow_float(dtype)) return cast(x.value, DType::kF32);
   return widen(to_dtype(x.value, dtype));
 }
 

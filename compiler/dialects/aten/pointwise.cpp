@@ -19,13 +19,16 @@ Value as_result(Call& call, std::string_view name) {
   return to_dtype(tensor(call, name), result_type(call).dtype);
 }
 
+// A pass widens the arithmetic on 16-bit floats, and the primitives take no narrower ones.
+Value computable(Value x) { return is_8_bit_float(x.dtype()) ? widen(x) : x; }
+
 Value as_opmath(Call& call, std::string_view name) {
   return to_opmath(operand(call, name), result_type(call).dtype);
 }
 
 template <Unary kFormula>
 void unary(Call& call) {
-  give(call, kFormula(as_result(call, "self")));
+  give(call, kFormula(computable(as_result(call, "self"))));
 }
 
 template <Unary kFormula>
@@ -35,13 +38,13 @@ void widened_unary(Call& call) {
 
 template <Unary kFormula>
 void predicate(Call& call) {
-  give(call, kFormula(tensor(call)));
+  give(call, kFormula(computable(tensor(call))));
 }
 
 template <Binary kFormula>
 void binary(Call& call) {
-  const Value self = as_result(call, "self");
-  give(call, kFormula(self, as_result(call, "other")));
+  const Value self = computable(as_result(call, "self"));
+  give(call, kFormula(self, computable(as_result(call, "other"))));
 }
 
 template <Binary kFormula>
@@ -62,8 +65,8 @@ void comparison(Call& call) {
   const Operand self = operand(call, "self");
   const Operand other = operand(call, "other");
   const DType dtype = common_dtype(self, other);
-  const Value left = to_dtype(self.value, dtype);
-  give(call, kFormula(left, to_dtype(other.value, dtype)));
+  const Value left = computable(to_dtype(self.value, dtype));
+  give(call, kFormula(left, computable(to_dtype(other.value, dtype))));
 }
 
 template <Primitive kPrimitive>

@@ -54,6 +54,11 @@ void copy_of_source(Call& call) {
 
 void view_as_size(Call& call) { give(call, reshape(tensor(call), call.sizes("size"))); }
 
+void view_as_dtype(Call& call) {
+  call.ignore("dtype");
+  give(call, reinterpreted(tensor(call), result_type(call).dtype));
+}
+
 void expand(Call& call) {
   call.ignore("implicit");
   const Value x = tensor(call);
@@ -266,6 +271,7 @@ std::vector<DialectOp> view_ops() {
       {"_to_copy.default", copy_of_self},
       {"copy.default", copy_of_source},
       {"view.default", view_as_size},
+      {"view.dtype", view_as_dtype},
       {"_unsafe_view.default", view_as_size},
       {"expand.default", expand},
       {"permute.default", permute},

@@ -58,6 +58,14 @@ Value float_input(const Call& call, int position) {
   return x;
 }
 
+Value cast_as_asked(Call& call, Value x, DType dtype) {
+  if (!call.flag("saturate", true) || !is_8_bit_float(dtype)) return cast(x, dtype);
+  const Value wide = is_float(x.dtype()) ? widen(x) : cast(x, DType::kF32);
+  const double largest = Scalar::largest_finite(dtype).real();
+  const Value raised = pointwise(Primitive::kMax, wide, like(wide, -largest));
+  return cast(pointwise(Primitive::kMin, raised, like(wide, largest)), dtype);
+}
+
 DType dtype_attribute(Call& call, std::string_view name, std::optional<DType> otherwise) {
   if (const auto* dtype = call.attribute(name).as<DType>()) return *dtype;
   if (otherwise && !call.has(name)) return *otherwise;

@@ -166,12 +166,12 @@ Value clip(Call& call) {
 // Tests, selection and casts.
 
 Value is_nan(Call& call) {
-  const Value x = float_input(call, 0);
+  const Value x = widen(float_input(call, 0));
   return pointwise(kNe, x, x);
 }
 
 Value is_infinite(Call& call) {
-  const Value x = float_input(call, 0);
+  const Value x = widen(float_input(call, 0));
   const bool negative = call.flag("detect_negative", true);
   const bool positive = call.flag("detect_positive", true);
   if (!negative && !positive) return call.builder().fill(Scalar(), x.shape());
@@ -186,10 +186,8 @@ Value where(Call& call) {
 }
 
 Value cast_input(Call& call, DType dtype) {
-  // Both concern only casts to 8-bit floats.
-  call.ignore("saturate");
-  call.ignore("round_mode");
-  return cast(call.input(0), dtype);
+  call.ignore("round_mode");  // It concerns only FLOAT8E8M0.
+  return cast_as_asked(call, call.input(0), dtype);
 }
 
 Value cast_to(Call& call) { return cast_input(call, dtype_attribute(call, "to", std::nullopt)); }
@@ -203,7 +201,7 @@ Value reinterpret(Call& call) {
         invalid_argument("{} and {} differ in width", name_of(x.dtype()), name_of(dtype)));
   }
   if (dtype == DType::kBool || x.dtype() == DType::kBool) return cast(x, dtype);
-  return call.builder().add({op::Pointwise{kBitCast}, {dtype, x.shape()}, {x.id()}});
+  return reinterpreted(x, dtype);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// ONNX's linear quantisation to integers, and the products of quantised tensors.
+// ONNX's linear quantisation to integers and to 8-bit floats, and the products of quantised
+// tensors.
 #include "compiler/dialects/formulas.h"
 #include "compiler/dialects/onnx/convolution_ops.h"
 #include "compiler/dialects/onnx/ops.h"
@@ -15,7 +16,9 @@ DType dtype_or(Call& call, std::string_view name, DType otherwise) {
 
 Value integer_input(const Call& call, int position) {
   const Value x = call.input(position);
-  if (!is_integer(x.dtype())) {
+  if (is_8_bit_float(x.dtype())) {
+    call.refuse(fmt::format("{} is not supported", name_of(x.dtype())));
+  } else if (!is_integer(x.dtype())) {
     call.builder().fail(
         invalid_argument("input {} must hold integers, not {}", position, name_of(x.dtype())));
   }
@@ -62,7 +65,6 @@ Value to_levels(Value steps, Value zero_point) {
 }
 
 Value quantize(Call& call) {
-  call.ignore("saturate");  // It concerns only 8-bit floats.
   const Value x = call.input(0);
   const DType precision = dtype_or(call, "precision", float_input(call, 1).dtype());
   const Value scale = cast(quantization_parameter(call, 1, x), precision);
@@ -70,11 +72,18 @@ Value quantize(Call& call) {
   const Value zero_point = call.optional_input(2)
                                ? quantization_parameter(call, 2, x)
                                : call.builder().fill(Scalar::from_integer(dtype, 0));
-  return to_levels(cast(x, precision) / scale, zero_point);
+  const Value steps = cast(x, precision) / scale;
+  if (is_8_bit_float(zero_point.dtype())) {
+    const Value wide = widen(steps);
+    const Value level = call.optional_input(2) ? wide + cast(zero_point, wide.dtype()) : wide;
+    return cast_as_asked(call, level, zero_point.dtype());
+  }
+  call.ignore("saturate");
+  return to_levels(steps, zero_point);
 }
 
 Value dequantize(Call& call) {
-  const Value x = integer_input(call, 0);
+  const Value x = is_8_bit_float(call.input(0).dtype()) ? call.input(0) : integer_input(call, 0);
   const DType dtype = dtype_or(call, "output_dtype", float_input(call, 1).dtype());
   Value steps = cast(x, DType::kF32);
   if (call.optional_input(2)) steps = steps - cast(quantization_parameter(call, 2, x), DType::kF32);

@@ -39,14 +39,7 @@ void assign(Call& call) { call.define(0, Slots(call, {"X"})["X"]); }
 
 void reinterpret_bits(Call& call) {
   const Value x = Slots(call, {"X"})["X"];
-  const DType dtype = dtype_attribute(call, "dtype");
-  if (dtype == x.dtype()) return call.define(0, x);
-  // Not every byte is a bool.
-  if (bytes_of(dtype) != bytes_of(x.dtype()) || dtype == DType::kBool) {
-    return call.refuse(fmt::format("it views {} as {}", name_of(x.dtype()), name_of(dtype)));
-  }
-  call.define(
-      0, call.builder().add({op::Pointwise{Primitive::kBitCast}, {dtype, x.shape()}, {x.id()}}));
+  call.define(0, reinterpreted(x, dtype_attribute(call, "dtype")));
 }
 
 void reorder_axes(Call& call) {

@@ -56,8 +56,8 @@ TEST_CASE("what a later release may add to a plan is refused by name") {
                 make_newer(*launch_of(p).mutable_arguments(1)));
   CHECK_REFUSED(kUnimplemented, "storage 7",
                 p.mutable_buffers(0)->set_storage(static_cast<v1::Buffer::Storage>(7)));
-  CHECK_REFUSED(kUnimplemented, "dtype 15",
-                p.mutable_buffers(0)->set_dtype(static_cast<v1::DType>(15)));
+  CHECK_REFUSED(kUnimplemented, "dtype 99",
+                p.mutable_buffers(0)->set_dtype(static_cast<v1::DType>(99)));
 }
 
 TEST_CASE("every index in a plan is checked") {

@@ -168,8 +168,15 @@ TEST_CASE("conversions") {
                         {"cvt.f32.bf16 d, 0x3fc0", 0x3fc00000},
                         {"cvt.rn.f16x2.f32 d, 1.0, -2.0", 0x3c00c000},
                         {"cvt.rn.relu.bf16x2.f32 d, 1.0, -2.0", 0x3f800000},
+                        {"cvt.rn.f16x2.e4m3x2 d, 0x7e81", 0x5f009800},
+                        {"cvt.rn.f16x2.e4m3x2 d, 0xff80", 0x7fff8000},
+                        {"cvt.rn.f16x2.e5m2x2 d, 0xfcfd", 0xfc007fff},
                     });
   check_results(16, {
+                        {"cvt.rn.satfinite.e4m3x2.f32 d, 1.0625, -1.1875", 0x38ba},
+                        {"cvt.rn.satfinite.e4m3x2.f32 d, -1e9, 0fffc00000", 0xfe7f},
+                        {"cvt.rn.satfinite.e4m3x2.f32 d, 0.001, -0.0009765625", 0x0180},
+                        {"cvt.rn.satfinite.e5m2x2.f32 d, 0fff800000, 1.375", 0xfb3e},
                         {"cvt.rn.f16.f32 d, 65519.0", 0x7bff},
                         {"cvt.rn.f16.f32 d, 65520.0", 0x7c00},
                         {"cvt.rn.satfinite.f16.f32 d, -1e9", 0xfbff},

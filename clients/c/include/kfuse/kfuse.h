@@ -88,7 +88,9 @@ enum {
   KFUSE_F32 = 12,
   KFUSE_F64 = 13,
   /* A value that only the framework understands. It has rank 0 and no address. */
-  KFUSE_OPAQUE = 14
+  KFUSE_OPAQUE = 14,
+  KFUSE_F8E4M3FN = 15,
+  KFUSE_F8E5M2 = 16
 };
 
 typedef struct kfuse_tensor {

@@ -19,6 +19,7 @@ from kfuse.torch._options import Options
 
 # Allowed beyond twice PyTorch's own error, in units in the last place of the largest element.
 _SLACK_ULPS = 4
+_NOT_NUMPYS = (torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2)
 # Stands for a value that PyTorch cannot be asked for.
 _UNKNOWN = object()
 
@@ -174,7 +175,7 @@ def _save(launcher: Launcher, arguments: list[Any], before: list[Any], options: 
         words += ["--symbol", f"{symbol.name}={symbol.read(arguments)}"]
     for value, x in zip(translation.arguments, before + translation.constants, strict=True):
         if value.layout is not None:
-            travelling = torch.float32 if x.dtype == torch.bfloat16 else x.dtype
+            travelling = torch.float32 if x.dtype in _NOT_NUMPYS else x.dtype
             np.save(folder / f"{value.name}.npy", x.to(travelling).contiguous().numpy(force=True))
             words += ["--input", f"{value.name}={value.name}.npy"]
     script = folder / "run.sh"

@@ -52,6 +52,13 @@ class Results:
         if result.size is not None:
             number = sizes[result.size]
             return lambda _: number
+        if result.layout is not None and result.example.dtype != result.root.example.dtype:
+            make, dtype = self._tensor_maker(result, sizes), result.example.dtype
+            return lambda values: make(values).view(dtype)
+        return self._tensor_maker(result, sizes)
+
+    def _tensor_maker(self, result: Value, sizes: Sizes) -> Maker:
+        """Its tensor has the dtype of the storage's owner."""
         position = self._positions[_owner(result)]
         if result.layout is None or result.root is result:
             return operator.itemgetter(position)

@@ -30,6 +30,8 @@ DTYPES = {
     torch.bfloat16: "BF16",
     torch.float32: "F32",
     torch.float64: "F64",
+    torch.float8_e4m3fn: "F8E4M3FN",
+    torch.float8_e5m2: "F8E5M2",
 }
 _MAX_RANK = 16
 
@@ -114,9 +116,7 @@ class Values:
         value = Value(name, example, viewed)
         if isinstance(example, int | torch.SymInt) and not isinstance(example, bool):
             value.size = self._symbols.spell(expression(example))
-        elif self._is_plain(example) and example.dtype == getattr(
-            value.root.example, "dtype", None
-        ):
+        elif self._is_plain(example) and _has_same_elements(example, value.root.example):
             value._layout = self._layout_of(example, value.root.example)
         if value._layout is None:
             value.pin()
@@ -156,3 +156,11 @@ class Values:
             for value in self.leaves((node, node.args, node.kwargs)):
                 if getattr(value.example, "dtype", None) in (torch.int64, torch.uint64):
                     yield value
+
+
+def _has_same_elements(view: torch.Tensor, root: Any) -> bool:
+    """A view may have another dtype of the same width, but not every byte is a bool."""
+    return isinstance(root, torch.Tensor) and (
+        view.dtype == root.dtype
+        or (view.itemsize == root.itemsize and torch.bool not in (view.dtype, root.dtype))
+    )

@@ -106,10 +106,10 @@ std::string StatementWriter::computations(std::span<const int> instructions, std
       add_line(before, "{} y{};", hoisted_type(k), k);
       add_line(body, "y{}[e] = {};", k, operand);
       add_line(after, "{}{}(&{}, y{});", only_if(k, is_writer),
-               x.is_scatter() ? "atomic_add_vector"
-                              : fmt::format("store<{}>", widths(code_.placements[k].width)),
+               x.combines() ? "atomic_add_vector"
+                            : fmt::format("store<{}>", widths(code_.placements[k].width)),
                element(k), k);
-    } else if (x.is_scatter()) {
+    } else if (x.combines()) {
       add_line(body,
                fmt::runtime(code_.placements[k].is_atomic ? "{0}atomic_{1}(&{2}, {3});"
                                                           : "{0}{2} = {1}({2}, {3});"),
@@ -179,9 +179,14 @@ std::string StatementWriter::guarded(int k, const std::string& text,
 }
 
 std::string StatementWriter::only_if(int k, std::string_view also) const {
-  const std::string guard = names_.condition(at(k).guard);
-  if (guard.empty() && also.empty()) return "";
-  return fmt::format("if ({}{}{}) ", also, guard.empty() || also.empty() ? "" : " && ", guard);
+  std::vector<std::string> tests = {std::string(also), names_.condition(at(k).guard)};
+  for (size_t n = 1; at(k).is_scatter() && n < at(k).operands.size(); ++n) {
+    const Instruction& subscript = at(at(k).operands[n]);
+    tests.push_back(fmt::format("u64({}) < u64({})", value(subscript.operands[0]),
+                                names_.index(subscript.index)));
+  }
+  std::erase(tests, "");
+  return tests.empty() ? "" : fmt::format("if ({}) ", fmt::join(tests, " && "));
 }
 
 std::string StatementWriter::element(int k) const {

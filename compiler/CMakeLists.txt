@@ -16,7 +16,7 @@ add_subdirectory(dialects)
 
 kfuse_library(kfuse_passes
   SOURCES passes/assign_storage.cpp passes/relax.cpp passes/rewrite.cpp passes/simplify.cpp
-          passes/transposes.cpp passes/widen.cpp
+          passes/transposes.cpp passes/update_in_place.cpp passes/widen.cpp
   PUBLIC kfuse_reference)
 
 kfuse_library(kfuse_dispatch

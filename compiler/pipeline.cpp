@@ -17,6 +17,7 @@ Step external_step(const Graph& graph, NodeId id) {
     const NodeId operand = graph[id].operands[k];
     const std::optional<Window> as_wanted = window_of(graph, operand, call.operand_strides[k]);
     step.operands.push_back(as_wanted ? *as_wanted : *window_of(graph, operand));
+    step.operands.back().buffer = buffer_of(graph, step.operands.back().buffer);
   }
   for (NodeId result = id + 1; result < graph.size() && graph[result].is<op::Result>(); ++result) {
     step.results.push_back(result);
@@ -54,6 +55,7 @@ absl::StatusOr<Program> compile(Graph graph, const CompileOptions& options, Stag
   after("widen arithmetic", widen_arithmetic(graph, options.numerics));
   after("simplify", simplify(graph));
   after("relax", relax(graph, options.numerics));
+  after("update in place", update_in_place(graph));
   after("assign storage", assign_storage(graph));
   times.lap("simplify");
 

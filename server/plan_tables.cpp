@@ -59,10 +59,13 @@ uint32_t PlanTables::buffer(NodeId id) {
              slot != program_.workspace_offsets.end()) {
     buffer.set_storage(v1::Buffer::WORKSPACE);
     buffer.set_workspace_offset(size(slot->second));
+  } else if (const auto* input = node.as<op::Input>()) {
+    const Graph& graph = program_.graph;
+    const bool is_updated = input->heir && buffer_of(graph, graph.outputs[*input->heir].node) == id;
+    buffer.set_storage(is_updated ? v1::Buffer::UPDATED : v1::Buffer::INPUT);
   } else {
-    buffer.set_storage(node.is<op::Input>()                       ? v1::Buffer::INPUT
-                       : is_frameworks_result(program_.graph, id) ? v1::Buffer::EXTERNAL
-                                                                  : v1::Buffer::OUTPUT);
+    buffer.set_storage(is_frameworks_result(program_.graph, id) ? v1::Buffer::EXTERNAL
+                                                                : v1::Buffer::OUTPUT);
   }
   return entry->second;
 }

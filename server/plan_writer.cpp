@@ -27,7 +27,8 @@ class PlanWriter {
     for (NodeId id = 0; id < graph_.size() && graph_[id].is<op::Input>(); ++id) {
       plan_.add_inputs(buffer(id));
     }
-    for (const Output& output : graph_.outputs) plan_.add_outputs(buffer(output.node));
+    for (const Output& output : graph_.outputs)
+      plan_.add_outputs(buffer(buffer_of(graph_, output.node)));
     plan_.set_workspace_bytes(tables_.size(program_.workspace_bytes));
     for (const Step& step : program_.steps) {
       v1::Step& message = *plan_.add_steps();

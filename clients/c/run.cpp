@@ -113,7 +113,7 @@ absl::Status check_no_overlap(const runtime::Plan& plan, const runtime::Binding&
   for (size_t written = 0; written <= plan.outputs.size(); ++written) {
     const Range& a = ranges[written];
     for (const Range& b : std::span(ranges).subspan(written + 1)) {
-      if (is_absent(a) || is_absent(b)) continue;
+      if (is_absent(a) || is_absent(b) || a.buffer == b.buffer) continue;
       if (a.start >= b.start + b.bytes || b.start >= a.start + a.bytes) continue;
       return invalid_argument("{} overlaps {}",
                               a.buffer ? describe_buffer(plan, *a.buffer) : "the workspace",

@@ -41,7 +41,7 @@ struct Simulation;
 struct Call {
   std::span<const int64_t> symbols;
   // Of tensors that have the layouts that `bind_symbols` gives. The address of an OPAQUE value or
-  // an EXTERNAL output is ignored.
+  // an EXTERNAL output is ignored, and an UPDATED buffer has the same in both.
   std::span<const Address> inputs;
   std::span<const Address> outputs;
   Address workspace = 0;
@@ -60,10 +60,10 @@ class Executable {
 
   virtual const Plan& plan() const = 0;
 
-  // Checks the symbols' ranges and the addresses' alignment (FAILED_PRECONDITION, before any step),
-  // and performs the steps. On `cuda` that only enqueues them, and once the thread has run a plan
-  // as large, allocates nothing; but a host step waits for the stream. It begins with
-  // check_indices.
+  // Checks the symbols' ranges, the addresses' alignment, and that no input overlaps one that is
+  // UPDATED (FAILED_PRECONDITION, before any step), and performs the steps. On `cuda` that only
+  // enqueues them, and once the thread has run a plan as large, allocates nothing; but a host step
+  // waits for the stream. It begins with check_indices.
   virtual absl::Status run(const Call& call) const = 0;
 
   // OUT_OF_RANGE if a kernel has met an index out of range that has not been reported yet. It waits

@@ -133,9 +133,9 @@ class HostReader {
       const IndexMap map(arguments.begin(), split);
       const Shape bounds(split, arguments.end());
       const auto fits = [&](int values) {
-        return count > rank && count - rank == operands - values;
+        return count >= rank && count - rank == operands - values;
       };
-      if (name == "gather") return provided(fits(1), op::Gather{map, bounds});
+      if (name == "gather") return provided(count > rank && fits(1), op::Gather{map, bounds});
       KFUSE_ASSIGN_OR_RETURN(const Primitive combiner, primitive_named(message.combiner()));
       return provided(fits(2), op::Scatter{combiner, map, bounds});
     }

@@ -198,7 +198,7 @@ std::string describe_buffer(const Plan& plan, BufferId id) {
   if (const auto output = std::ranges::find(plan.outputs, id); output != plan.outputs.end()) {
     return fmt::format("output {}", output - plan.outputs.begin());
   }
-  constexpr std::array kNames = {"input", "output", "workspace", "constant", "external"};
+  constexpr std::array kNames = {"input", "output", "workspace", "constant", "external", "updated"};
   return fmt::format("{} buffer {}", kNames[static_cast<int>(plan.buffers[id].storage) - 1], id);
 }
 

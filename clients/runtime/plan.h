@@ -47,7 +47,7 @@ struct Size {
   SizeId right = 0;
 };
 
-enum class Storage : uint8_t { kInput = 1, kOutput, kWorkspace, kConstant, kExternal };
+enum class Storage : uint8_t { kInput = 1, kOutput, kWorkspace, kConstant, kExternal, kUpdated };
 
 struct Buffer {
   Storage storage = Storage::kInput;

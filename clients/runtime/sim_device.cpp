@@ -107,7 +107,7 @@ class SimQueue final : public Queue {
   }
 
   absl::Status lend(BufferId buffer, const TensorView& window, const Frame& frame) override {
-    if (access_to(buffer) == sim::Access::kReadOnly) return absl::OkStatus();
+    if (access_to(buffer) != sim::Access::kUnwritten) return absl::OkStatus();
     KFUSE_ASSIGN_OR_RETURN(const Layout layout,
                            Layout::of(window.dtype, {window.shape.begin(), window.shape.end()},
                                       {window.strides.begin(), window.strides.end()}));
@@ -120,7 +120,7 @@ class SimQueue final : public Queue {
 
   absl::Status check_outputs_written() const {
     for (const BufferId id : plan_.outputs) {
-      if (plan_.buffers[id].storage == Storage::kExternal) continue;
+      if (plan_.buffers[id].storage != Storage::kOutput) continue;
       if (!is_written(id, 0, binding_.layouts[id])) {
         return internal_error("the plan left bytes of {} unwritten", describe_buffer(plan_, id));
       }
@@ -131,6 +131,7 @@ class SimQueue final : public Queue {
  private:
   sim::Access access_to(BufferId id) const {
     const Storage storage = plan_.buffers[id].storage;
+    if (storage == Storage::kUpdated) return sim::Access::kInitialized;
     const bool is_writable = storage == Storage::kOutput || storage == Storage::kWorkspace;
     return is_writable ? sim::Access::kUnwritten : sim::Access::kReadOnly;
   }

@@ -11,12 +11,20 @@ namespace {
 
 constexpr int64_t kMaxBlocks = INT32_MAX;
 
+// From an input's first byte to just past its last.
+struct InputSpan {
+  Address start = 0;
+  Address end = 0;
+  BufferId buffer = 0;
+};
+
 // All the memory that a run needs. Each thread keeps its spares, so that a run allocates nothing.
 struct Scratch {
   Frame frame;
   // The operands and results of one external step, and their shapes and strides.
   std::vector<TensorView> views;
   std::vector<int64_t> axes;
+  std::vector<InputSpan> spans;
 };
 
 class Run {
@@ -30,6 +38,7 @@ class Run {
     KFUSE_RETURN_IF_ERROR(evaluate_sizes(plan_, call_.symbols, frame_.sizes));
     frame_.addresses = constants.addresses;
     KFUSE_RETURN_IF_ERROR(place_tensors(plan_.inputs, call_.inputs));
+    KFUSE_RETURN_IF_ERROR(check_updated_buffers());
     KFUSE_RETURN_IF_ERROR(place_tensors(plan_.outputs, call_.outputs));
     KFUSE_RETURN_IF_ERROR(place_workspace());
     for (const Step& step : plan_.steps) {
@@ -86,6 +95,50 @@ class Run {
     for (size_t i = 0; i < ids.size(); ++i) {
       if (plan_.buffers[ids[i]].storage == Storage::kExternal) continue;
       KFUSE_RETURN_IF_ERROR(place(ids[i], addresses[i]));
+    }
+    return absl::OkStatus();
+  }
+
+  bool is_updated(BufferId id) const { return plan_.buffers[id].storage == Storage::kUpdated; }
+
+  absl::Status check_updated_buffers() {
+    bool has_any = false;
+    for (size_t i = 0; i < plan_.outputs.size(); ++i) {
+      const BufferId id = plan_.outputs[i];
+      if (!is_updated(id) || !has_bytes(plan_.buffers[id])) continue;
+      has_any = true;
+      if (call_.outputs[i] == frame_.addresses[id]) continue;
+      return invalid_argument("output {} is {} updated in place, and must have its address", i,
+                              describe_buffer(plan_, id));
+    }
+    return has_any ? check_updated_lie_apart() : absl::OkStatus();
+  }
+
+  InputSpan span_of(BufferId id) const {
+    const Buffer& buffer = plan_.buffers[id];
+    Address elements = 1;
+    for (size_t axis = 0; axis < buffer.shape.size(); ++axis) {
+      elements += static_cast<Address>(frame_.sizes[buffer.shape[axis]] - 1) *
+                  static_cast<Address>(frame_.sizes[buffer.strides[axis]]);
+    }
+    return {frame_.addresses[id], frame_.addresses[id] + elements * bytes_of(buffer.dtype), id};
+  }
+
+  absl::Status check_updated_lie_apart() {
+    scratch_.spans.clear();
+    for (const BufferId id : plan_.inputs) {
+      if (has_bytes(plan_.buffers[id])) scratch_.spans.push_back(span_of(id));
+    }
+    std::ranges::sort(scratch_.spans, {}, &InputSpan::start);
+    // Nothing so far overlaps an updated input, so one that reaches this far is the furthest.
+    InputSpan furthest;
+    for (const InputSpan& span : scratch_.spans) {
+      if (span.start < furthest.end && (is_updated(span.buffer) || is_updated(furthest.buffer))) {
+        return failed_precondition("{} overlaps {}, and the plan updates one of them in place",
+                                   describe_buffer(plan_, span.buffer),
+                                   describe_buffer(plan_, furthest.buffer));
+      }
+      if (span.end > furthest.end) furthest = span;
     }
     return absl::OkStatus();
   }

@@ -69,8 +69,10 @@ absl::StatusOr<std::vector<Tensor>> run_on_tensors(const Device& device,
       [&](std::span<const BufferId> ids) -> absl::StatusOr<std::vector<Address>> {
     std::vector<Address> addresses;
     for (const BufferId id : ids) {
-      KFUSE_ASSIGN_OR_RETURN(placements[id], allocate_aligned(device, binding.layouts[id].bytes,
-                                                              plan->buffers[id].alignment));
+      if (placements[id].memory == nullptr) {  // An updated input is an output too.
+        KFUSE_ASSIGN_OR_RETURN(placements[id], allocate_aligned(device, binding.layouts[id].bytes,
+                                                                plan->buffers[id].alignment));
+      }
       addresses.push_back(placements[id].address());
     }
     return addresses;

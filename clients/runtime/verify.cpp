@@ -87,7 +87,7 @@ class Verifier {
     return invalid_argument("{} may not be written", describe_buffer(plan_, id));
   }
 
-  // Each INPUT buffer is one input, and each OUTPUT buffer one output.
+  // Each INPUT buffer is one input, each OUTPUT buffer one output, and each UPDATED buffer both.
   absl::Status check_interface() const {
     std::vector<int> as_input(plan_.buffers.size());
     std::vector<int> as_output(plan_.buffers.size());
@@ -101,9 +101,10 @@ class Verifier {
     }
     for (BufferId id = 0; id < plan_.buffers.size(); ++id) {
       const Storage storage = plan_.buffers[id].storage;
-      const bool is_output =
-          storage == Storage::kOutput || (storage == Storage::kExternal && as_output[id] > 0);
-      if (as_input[id] != int{storage == Storage::kInput} || as_output[id] != int{is_output}) {
+      const bool is_input = storage == Storage::kInput || storage == Storage::kUpdated;
+      const bool is_output = storage == Storage::kOutput || storage == Storage::kUpdated ||
+                             (storage == Storage::kExternal && as_output[id] > 0);
+      if (as_input[id] != int{is_input} || as_output[id] != int{is_output}) {
         return invalid_argument(
             "buffer {}: its storage does not let it be {} inputs and {} outputs", id, as_input[id],
             as_output[id]);

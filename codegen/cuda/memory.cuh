@@ -32,7 +32,7 @@ struct Division {
   }
 };
 
-/// checked_subscript: Element 0 stands in for one that is not there, and the status word says so.
+/// checked_subscript: Loads take element 0 for one that is not there. The status word says so.
 __device__ inline Index checked_subscript(i64 subscript, Index size, u32* status) {
   if (u64(subscript) < u64(size)) return Index(subscript);
   *status = 1;

@@ -18,9 +18,11 @@ Expr Value::size(int64_t axis) const {
   return rank() == 0 ? 1 : builder()[id_].type.shape[checked];
 }
 
-Value Builder::input(const Type& type, const std::optional<Layout>& layout) {
+Value Builder::input(const Type& type, const std::optional<Layout>& layout,
+                     std::optional<int> heir) {
   return add(
-      {op::Input{input_count_++, layout.value_or(Layout{row_major_strides(type.shape)})}, type});
+      {op::Input{input_count_++, layout.value_or(Layout{row_major_strides(type.shape)}), heir},
+       type});
 }
 
 Value Builder::constant(std::shared_ptr<const Tensor> tensor) {

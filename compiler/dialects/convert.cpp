@@ -33,9 +33,15 @@ class Converter {
   absl::StatusOr<Conversion> run() && {
     for (const SourceNode& node : source_.nodes)
       read_.insert(node.inputs.begin(), node.inputs.end());
-    for (const SourceOutput& output : source_.outputs) read_.insert(output.value);
-    for (const DeclaredType& input : source_.inputs) {
-      values_.push_back({builder_.input(input.type, input.layout).id(), &input.layout.strides});
+    std::vector<std::optional<int>> heirs(source_.inputs.size());
+    for (int k = 0; k < std::ssize(source_.outputs); ++k) {
+      const SourceOutput& output = source_.outputs[k];
+      read_.insert(output.value);
+      if (output.overwrites != kAbsent) heirs[output.overwrites] = k;
+    }
+    for (const auto& [type, layout] : source_.inputs) {
+      values_.push_back(
+          {builder_.input(type, layout, heirs[values_.size()]).id(), &layout.strides});
     }
     for (const auto& constant : source_.constants)
       values_.push_back({builder_.constant(constant).id()});

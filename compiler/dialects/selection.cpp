@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "compiler/dialects/formulas.h"
+#include "compiler/ir/saturating.h"
 #include "support/status.h"
 
 namespace kfuse {
@@ -35,7 +36,8 @@ bool indices_vary(const Selection& selection, int axis) {
 // meet. An update's *turn* is its position among the latter, counted from 1.
 class Turns {
  public:
-  Turns(Value x, const Selection& selection) : x_(x), selection_(selection) {
+  Turns(Value x, const Selection& selection)
+      : x_(x), selection_(selection), distinct_(selection), table_shape_(x.shape()) {
     uint64_t followed = 0;
     for (int axis = 0; axis < x.rank(); ++axis) {
       if (std::ranges::count(selection.subscripts, axis, &Subscript::axis) != 0) continue;
@@ -47,25 +49,34 @@ class Turns {
     for (int axis = 0; axis < std::ssize(selection.shape); ++axis) {
       meeting_.push_back(followed >> axis & 1 ? 1 : selection.shape[axis]);
     }
+    for (const auto& [axis, follows] : kept_) {
+      if (!follows || selection.shape[*follows] != x.size(axis) ||
+          indices_vary(selection, *follows))
+        continue;
+      table_shape_[axis] = distinct_.shape[*follows] = 1;
+      distinct_.map[axis] = 0;
+    }
   }
 
   // For each element of the tensor, the last turn that selects it, or 0. It has size 1 along the
   // axes that are selected whole, so that replacing rows takes one atomic a row.
   Value last() const {
-    Builder& builder = x_.builder();
-    Shape shape = x_.shape();
-    Selection distinct = selection_;
-    for (const auto& [axis, follows] : kept_) {
-      if (!follows || selection_.shape[*follows] != shape[axis] ||
-          indices_vary(selection_, *follows))
-        continue;
-      shape[axis] = distinct.shape[*follows] = 1;
-      distinct.map[axis] = 0;
-    }
-    const DType dtype = volume(meeting_).range().max <= INT32_MAX ? DType::kI32 : DType::kI64;
-    const Expr position = offset_of(axis_variables(meeting_), row_major_strides(meeting_));
-    return scatter(Primitive::kMax, builder.fill(Scalar::from_integer(dtype, 0), shape), distinct,
-                   cast(builder.index(position + 1, meeting_), dtype));
+    const Value turns = numbered(meeting_);
+    return scatter(Primitive::kMax, broadcast_to(like(turns, 0), table_shape_), distinct_, turns);
+  }
+
+  // For each update, the one that stays in its element, so that they may be stored in any order.
+  Value settle(Value updates) const {
+    if (volume(meeting_) == 1 || are_evenly_spaced()) return updates;
+    // Few updates are compared with each other, which takes no work that grows with the tensor.
+    const int64_t pairs =
+        saturating_mul(volume(distinct_.shape).range().max, volume(meeting_).range().max);
+    const Value turns =
+        pairs <= estimate(volume(table_shape_)) ? last_by_comparing() : gather(last(), distinct_);
+    const Value choices = by_turn(updates);
+    IndexMap map = axis_variables(choices.shape());
+    return gather(choices, selection_.shape, map,
+                  std::array{Subscript{choices.rank() - 1, turns - like(turns, 1)}});
   }
 
   // For each element of the tensor, its update of that turn.
@@ -75,13 +86,13 @@ class Turns {
       shape.push_back(kept.follows ? selection_.shape[*kept.follows] : 1);
     shape.push_back(volume(meeting_));
     const Coordinates variables = axis_variables(shape);
-    IndexMap by_turn = unflatten(variables.back(), meeting_);
+    IndexMap from = unflatten(variables.back(), meeting_);
     for (size_t k = 0; k < kept_.size(); ++k) {
-      if (kept_[k].follows) by_turn[*kept_[k].follows] = variables[k];
+      if (kept_[k].follows) from[*kept_[k].follows] = variables[k];
     }
     // Where there is no update, the padding is picked, and nothing is read.
     const Value nothing = like(updates, 0);
-    Value padded = pad(view(updates, shape, by_turn), -1, 1, 0, nothing);
+    Value padded = pad(view(updates, shape, from), -1, 1, 0, nothing);
     const Coordinates at = axis_variables(x_.shape());
     IndexMap map(shape.size());
     for (int k = 0; k < std::ssize(kept_); ++k) {
@@ -99,11 +110,84 @@ class Turns {
     std::optional<int> follows;
   };
 
+  // Whether a subscript is known to move by the same step, which is not 0, with each turn.
+  bool are_evenly_spaced() const {
+    const auto rank = static_cast<int>(meeting_.size());
+    if (std::ranges::count(meeting_, Expr(1)) != rank - 1) return false;
+    const auto axis = std::ranges::find(meeting_, volume(meeting_)) - meeting_.begin();
+    return std::ranges::any_of(selection_.subscripts, [&](const Subscript& subscript) {
+      const auto* index = x_.builder()[subscript.indices.id()].as<op::Index>();
+      if (index == nullptr || subscript.indices.rank() != rank) return false;
+      const std::optional<AffineOffset> affine = as_affine(index->value, rank);
+      return affine && affine->strides[axis].constant().value_or(0) != 0;
+    });
+  }
+
+  // The turns, laid out in a shape of their volume.
+  Value numbered(const Shape& shape) const {
+    const DType dtype = volume(shape).range().max <= INT32_MAX ? DType::kI32 : DType::kI64;
+    const Expr position = offset_of(axis_variables(shape), row_major_strides(shape));
+    return cast(x_.builder().index(position + 1, shape), dtype);
+  }
+
+  // A tensor over the selection, with size 1 where updates meet, and a last axis for their turns.
+  Value by_turn(Value x) const {
+    Shape shape = x.shape();
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (meeting_[axis] != 1) shape[axis] = 1;
+    }
+    shape.push_back(volume(meeting_));
+    const Coordinates at = axis_variables(shape);
+    IndexMap map = unflatten(at.back(), meeting_);
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (meeting_[axis] == 1) map[axis] = at[axis];
+    }
+    return view(x, shape, map);
+  }
+
+  // gather(last(), distinct_), without the table.
+  Value last_by_comparing() const {
+    Value turns = numbered({volume(meeting_)});
+    for (const Subscript& subscript : selection_.subscripts) {
+      const Value indices = broadcast_to(subscript.indices, distinct_.shape);
+      const Value meets =
+          pointwise(Primitive::kEq, with_trailing_axes(indices, 1), by_turn(indices));
+      turns = select(meets, turns, like(turns, 0));
+    }
+    return reduce(Primitive::kMax, turns, std::array{int64_t{-1}}, false);
+  }
+
   Value x_;
   const Selection& selection_;
+  // The selection and the tensor's shape, with size 1 for the axes that are selected whole.
+  Selection distinct_;
+  Shape table_shape_;
   std::vector<Kept> kept_;
   Shape meeting_;  // The selection's shape, with size 1 for the axes that are followed.
 };
+
+Value add_scatter(Primitive combiner, Value x, const Selection& selection, Value updates) {
+  Subscripted at = subscripted(x, selection.shape, selection.map, selection.subscripts);
+  at.operands.insert(at.operands.begin(), {x.id(), updates.id()});
+  return x.builder().add({op::Scatter{combiner, std::move(at.map), std::move(at.bounds)},
+                          {x.dtype(), x.shape()},
+                          std::move(at.operands)});
+}
+
+// Longer chains of views are not followed, so that conversion stays linear.
+constexpr int kMaxViewsFollowed = 2 * kMaxRank;
+
+// Where the elements of `part` lie in `whole`, if it is a view of that.
+std::optional<IndexMap> map_into(const Graph& graph, NodeId whole, NodeId part) {
+  IndexMap map = axis_variables(graph[part].type.shape);
+  for (int depth = 0; part != whole; ++depth) {
+    const auto* view = graph[part].as<op::View>();
+    if (view == nullptr || depth == kMaxViewsFollowed) return std::nullopt;
+    map = compose(view->map, map);
+    part = graph[part].operands[0];
+  }
+  return map;
+}
 
 }  // namespace
 
@@ -139,28 +223,52 @@ Value gather(Value x, const Selection& selection) {
   return gather(x, selection.shape, selection.map, selection.subscripts);
 }
 
-// Plain stores would leave it to chance which update stays. So the updates' turns are scattered,
-// and the elements then gather their updates, which fuses with whatever reads them.
+// Plain stores would leave it to chance which update stays. So either the updates are first made to
+// agree, or their turns are scattered and the elements then gather their updates.
 Value scatter(Value x, const Selection& selection, Value updates) {
   updates = fit_updates(x, selection, updates);
   if (!x.builder().ok() || volume(selection.shape) == 0) return x;
   const Turns turns(x, selection);
+  if (may_be_updated_in_place(x)) {
+    return add_scatter(Primitive::kReplace, x, selection, turns.settle(updates));
+  }
   const Value last = turns.last();
   return select(pointwise(Primitive::kEq, last, like(last, 0)), x, turns.pick(updates, last));
 }
 
 Value scatter(Primitive combiner, Value x, const Selection& selection, Value updates) {
-  Builder& builder = x.builder();
   updates = fit_updates(x, selection, updates);
-  if (!builder.ok() || volume(selection.shape) == 0) return x;
+  if (!x.builder().ok() || volume(selection.shape) == 0) return x;
   if (x.dtype() == DType::kBool && combiner == Primitive::kAdd) combiner = Primitive::kMax;
   const DType dtype = atomic_dtype(x.dtype());
-  Subscripted at = subscripted(x, selection.shape, selection.map, selection.subscripts);
-  at.operands.insert(at.operands.begin(), {cast(x, dtype).id(), cast(updates, dtype).id()});
-  const Value result = builder.add({op::Scatter{combiner, std::move(at.map), std::move(at.bounds)},
-                                    {dtype, x.shape()},
-                                    std::move(at.operands)});
-  return cast(result, x.dtype());
+  const Value start = cast(x, dtype);
+  return cast(add_scatter(combiner, start, selection, cast(updates, dtype)), x.dtype());
+}
+
+bool may_be_updated_in_place(Value x) {
+  const Graph& graph = x.builder().graph();
+  const Node* node = &graph[x.id()];
+  for (int depth = 0; depth < kMaxViewsFollowed && node->is<op::View>(); ++depth) {
+    node = &graph[node->operands[0]];
+  }
+  return node->replaces() || (node->is<op::Input>() && node->as<op::Input>()->heir);
+}
+
+Value replace_part(Value x, Value part, Value source) {
+  Builder& builder = x.builder();
+  if (!builder.ok() || volume(part.shape()) == 0) return x;
+  if (part.id() == x.id()) return source;
+  const IndexMap map = *map_into(builder.graph(), x.id(), part.id());
+  Node node = builder[source.id()];
+  // Updating a part and putting it back is updating the whole.
+  if (node.replaces() && map_into(builder.graph(), x.id(), node.operands[0]) == map) {
+    IndexMap& inner = std::get<op::Scatter>(node.op).map;
+    inner = compose(map, inner);
+    node.type.shape = x.shape();
+    node.operands[0] = x.id();
+    return builder.add(std::move(node));
+  }
+  return add_scatter(Primitive::kReplace, x, {part.shape(), map}, source);
 }
 
 }  // namespace kfuse

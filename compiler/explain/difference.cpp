@@ -194,9 +194,11 @@ class Comparison {
     const auto title = [&](const Side& side) { return "output " + quote(side.names.outputs[k]); };
     compare_value(title, [&](const Side& side) { return side.graph.outputs[k].value; });
     ask([&](const Side& side) {
-      const auto& [value, strides] = side.graph.outputs[k];
-      return Answer{title(side),
-                    strides.empty() ? "states no strides" : "has strides " + to_string(strides)};
+      const auto& [value, strides, overwrites] = side.graph.outputs[k];
+      return Answer{
+          title(side),
+          (strides.empty() ? "states no strides" : "has strides " + to_string(strides)) +
+              (overwrites == kAbsent ? "" : fmt::format(", and overwrites input {}", overwrites))};
     });
   }
 

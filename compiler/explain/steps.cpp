@@ -40,8 +40,9 @@ Expr bytes_of_kernel(const Graph& graph, const StepSummary& summary) {
   }
   for (const NodeId id : summary.writes) {
     const Node& node = graph[id];
-    // A scatter reads and writes an element for each update.
-    bytes += node.is<op::Scatter>() ? 2 * bytes_in(graph[node.operands[1]]) : bytes_in(node);
+    // A scatter writes an element for each update, and may read it too.
+    const int passes = node.replaces() ? 1 : 2;
+    bytes += node.is<op::Scatter>() ? passes * bytes_in(graph[node.operands[1]]) : bytes_in(node);
   }
   return bytes;
 }
@@ -95,14 +96,19 @@ void describe(const Graph& graph, const ExternalStep& external, StepSummary& sum
 std::vector<StepSummary> summarise_steps(const Program& program, const Trace& trace) {
   const Graph& graph = program.graph;
   std::vector<StepSummary> summaries;
+  absl::flat_hash_map<NodeId, NodeId> updated;  // What an input's buffer has come to hold.
   for (size_t k = 0; k < program.steps.size(); ++k) {
     const Step& step = program.steps[k];
     StepSummary& summary = summaries.emplace_back(
         StepSummary{&step, std::get_if<Recipe>(&trace.fusion.steps[trace.origins[k]])});
     std::visit([&](const auto& action) { describe(graph, action, summary); }, step.action);
+    for (NodeId& id : summary.reads) {
+      if (const auto found = updated.find(id); found != updated.end()) id = found->second;
+    }
     if (summary.recipe == nullptr) continue;
     summary.nodes = computed_nodes(*summary.recipe);
     for (NodeId& id : summary.writes) {
+      if (graph[id].is<op::Input>()) id = updated[id] = summary.nodes.back();
       // What a scatter starts from goes into its buffer.
       if (graph[id].is<op::Scatter>() && !std::ranges::binary_search(summary.nodes, id))
         id = graph[id].operands[0];

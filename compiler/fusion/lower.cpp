@@ -39,7 +39,13 @@ class Lowering {
       if (nest == pattern_.nests().end()) return invalid_argument("no nest computes %{}", node);
       KFUSE_ASSIGN_OR_RETURN(Instruction store, access(Kind::kStore, nest->second));
       store.operands = {values_[nest->second]};
-      if (const auto* scatter = graph_[node].as<op::Scatter>()) store.primitive = scatter->combiner;
+      if (const auto* scatter = graph_[node].as<op::Scatter>()) {
+        store.primitive = scatter->combiner;
+        // They are the pattern's first. One into an axis of size 1 does not show in the index.
+        for (int k = 0; k < std::ssize(scatter->bounds); ++k) {
+          store.operands.push_back(values_[subscript_item(k)]);
+        }
+      }
       emit(std::move(store));
     }
     KFUSE_RETURN_IF_ERROR(check_totals_over_rows());
@@ -111,7 +117,7 @@ class Lowering {
       instruction = with_variables(std::move(instruction), variables_);
     }
     for (const int item : subscripts_among(instruction.variables())) {
-      instruction.operands.push_back(values_[item]);
+      if (!instruction.is_scatter()) instruction.operands.push_back(values_[item]);
     }
     const auto [entry, is_new] = numbers_.emplace(instruction, static_cast<int>(numbers_.size()));
     if (is_new) part_.body.push_back(std::move(instruction));

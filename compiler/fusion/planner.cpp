@@ -76,12 +76,21 @@ class Planner {
     if (graph_[node].is<op::Result>()) dependences_.add_edge(graph_[node].operands[0], step);
   }
 
+  // One that is in place waits for all that reads the old value, which stands before it.
+  void connect_scatter(NodeId id) {
+    const NodeId old = graph_[id].operands[0];
+    if (graph_[id].updated_input() != nullptr) {
+      for (const NodeId reader : readers_[old]) dependences_.add_edge(reader, id);
+    }
+    add_read(id, old);
+  }
+
   void connect_steps() {
     std::optional<NodeId> last_effect;
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (groups_[id]) {
         for (const auto& [node, elements] : groups_[id]->pattern.reads()) add_read(id, node);
-        if (graph_[id].is<op::Scatter>()) add_read(id, graph_[id].operands[0]);
+        if (graph_[id].is<op::Scatter>()) connect_scatter(id);
       } else if (const auto* external = graph_[id].as<op::External>()) {
         for (const NodeId operand : graph_[id].operands)
           add_read(id, window_of(graph_, operand)->buffer);

@@ -36,6 +36,7 @@ size_t hash_of(const Node& node) {
 }  // namespace
 
 NodeId buffer_of(const Graph& graph, NodeId id) {
+  if (const op::Input* input = graph[id].updated_input()) return input->position;
   const bool is_updated = graph[id].is<op::Store>() && id + 1 < graph.size() &&
                           graph[id + 1].is<op::Scatter>() && graph[id + 1].operands[0] == id;
   return is_updated ? id + 1 : id;
@@ -59,6 +60,7 @@ std::vector<bool> find_live_nodes(const Graph& graph) {
 
 Layout layout_of(const Node& node) {
   if (const auto* input = node.as<op::Input>()) return input->layout;
+  if (const op::Input* input = node.updated_input()) return input->layout;
   if (const auto* store = node.as<op::Store>()) return store->layout;
   if (const auto* result = node.as<op::Result>()) return result->layout;
   return {row_major_strides(node.type.shape)};
@@ -86,8 +88,8 @@ std::string to_string(const Op& op) {
             return fmt::format("gather {} below {}", to_string(x.map), to_string(x.bounds));
           },
           [](const op::Scatter& x) {
-            return fmt::format("scatter {} {} below {}", info(x.combiner).name, to_string(x.map),
-                               to_string(x.bounds));
+            return fmt::format("scatter {} {} below {}{}", info(x.combiner).name, to_string(x.map),
+                               to_string(x.bounds), x.in_place ? " in place" : "");
           },
           [](const op::Concat& x) { return fmt::format("concat {}", x.axis); },
           [](const op::Scan& x) {

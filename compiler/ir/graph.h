@@ -30,6 +30,8 @@ namespace op {
 struct Input {
   int position;
   Layout layout;
+  // The position of the output that may take its buffer.
+  std::optional<int> heir;
   bool operator==(const Input&) const = default;
 };
 
@@ -75,10 +77,16 @@ struct Gather {
 // The first operand, with each element of the second, the *updates*, combined into the element that
 // `map` names. The map and the subscripts that follow are as a gather's, over the updates' shape,
 // and each of its coordinates is a variable of its own. The elements have 32 or 64 bits.
+//
+// One that combines by kReplace takes any dtype, needs no subscripts, and has any map under which
+// the updates that meet in one element are equal.
 struct Scatter {
   Primitive combiner;
   IndexMap map;
   Shape bounds;
+  // The input in whose buffer it updates its first operand, if not in a copy. See
+  // update_in_place().
+  std::optional<Input> in_place;
   bool operator==(const Scatter&) const = default;
 };
 
@@ -146,7 +154,15 @@ struct Node {
   // Whether its value depends on the precision that it is computed in.
   bool does_arithmetic() const {
     return is<op::Pointwise, op::Scatter, op::Reduce, op::Scan>() && !applies(Primitive::kCast) &&
-           !applies(Primitive::kBitCast) && !applies(Primitive::kSelect);
+           !applies(Primitive::kBitCast) && !applies(Primitive::kSelect) && !replaces();
+  }
+  bool replaces() const {
+    return is<op::Scatter>() && as<op::Scatter>()->combiner == Primitive::kReplace;
+  }
+  // The input whose buffer it updates, or null.
+  const op::Input* updated_input() const {
+    const auto* scatter = as<op::Scatter>();
+    return scatter != nullptr && scatter->in_place ? &*scatter->in_place : nullptr;
   }
   // Whether its value is in memory without any kernel having computed it.
   bool is_given() const { return is<op::Input, op::Constant, op::Result>(); }
@@ -176,7 +192,8 @@ struct Graph {
 };
 
 // The node that names the buffer of `id`. That is itself, but for a Store that stands just before a
-// Scatter and is its first operand: the scatter updates that buffer in place.
+// Scatter and is its first operand, which shares the scatter's, and for a scatter that updates an
+// input's.
 NodeId buffer_of(const Graph& graph, NodeId id);
 
 // For each node, whether an output or an effect needs it. Inputs are always live.

@@ -42,7 +42,8 @@ struct Instruction {
     // it must not depend on the row.
     kReduceRows,
     // Writes the operand to element `index` of `buffer`, where `guard` holds. A *scatter* combines
-    // it with that element, by `primitive`.
+    // it with that element, by `primitive`. Its other operands are all its subscripts, and it does
+    // nothing if one of them is outside its axis.
     kStore,
   };
 
@@ -69,6 +70,8 @@ struct Instruction {
 
   bool accesses_memory() const { return kind == Kind::kLoad || kind == Kind::kStore; }
   bool is_scatter() const { return kind == Kind::kStore && primitive != Primitive::kCast; }
+  // Whether it is a scatter that needs the element's old value.
+  bool combines() const { return is_scatter() && primitive != Primitive::kReplace; }
   // The variables in `index` and `guard`.
   uint64_t variables() const;
 

@@ -50,10 +50,11 @@ Wide philox_word(Integers x) {
 
 // clang-format off
 constexpr auto kPrimitives = std::to_array<PrimitiveInfo>({
-  // The three that move bits rather than compute have their values in `compute`.
+  // The four that move bits rather than compute have their values in `compute`.
   {kCast,     "cast",      1, kTakesBool, 1},
   {kBitCast,  "bit_cast",  1, 0, 0},
   {kSelect,   "select",    3, kTakesBool, 1},
+  {kReplace,  "replace",   2, kTakesBool, 0},  // Only ever a scatter's combiner.
 
   {kNeg,      "neg",       1, kSmooth, 1, BOTH(-x.a)},
   {kAbs,      "abs",       1, kSmooth, 1, REAL(std::fabs(x.a)), INTEGER(x.a < 0 ? -x.a : x.a)},
@@ -176,6 +177,7 @@ Scalar compute(Primitive primitive, DType result, std::span<const Scalar> operan
   if (primitive == kCast) return operands[0].cast(result);
   if (primitive == kBitCast) return Scalar::from_bits(result, operands[0].bits());
   if (primitive == kSelect) return operands[operands[0].bits() != 0 ? 1 : 2];
+  if (primitive == kReplace) return operands[1];
   const Scalar a = operands.front();
   const Scalar b = operands[std::min<size_t>(1, operands.size() - 1)];
   const PrimitiveInfo& row = info(primitive);

@@ -12,7 +12,7 @@ namespace kfuse {
 
 // clang-format off
 enum class Primitive : uint8_t {
-  kCast, kBitCast, kSelect,
+  kCast, kBitCast, kSelect, kReplace,
   kNeg, kAbs, kAdd, kSub, kMul, kMin, kMax, kFma,
   kDiv, kDivByReciprocal, kFloorDiv, kTruncDiv, kRem,
   kEq, kNe, kLt, kLe, kSignbit,

@@ -68,7 +68,10 @@ class StorageAssigner {
   }
 
   Placement place_output(const Output& output) {
-    if (graph_[output.node].is<op::Result, op::Scatter>() &&
+    const op::Input* updated = graph_[output.node].updated_input();
+    if (updated != nullptr && updated->heir == &output - graph_.outputs.data())
+      return {output.node};
+    if (updated == nullptr && graph_[output.node].is<op::Result, op::Scatter>() &&
         window_of(graph_, output.node, output.strides) &&
         returned_results_.insert(output.node).second) {
       return {output.node};
@@ -108,7 +111,7 @@ class StorageAssigner {
       node.operands[k] =
           node.is<op::External>() ? resolve(operands_[id][k]) : copies_[node.operands[k]];
     }
-    if (node.is<op::Scatter>()) {
+    if (node.is<op::Scatter>() && node.updated_input() == nullptr) {
       node.operands[0] = writer_.add({op::Store{layout_of(node)}, node.type, {node.operands[0]}});
     }
     copies_.push_back(writer_.add(std::move(node)));

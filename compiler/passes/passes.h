@@ -23,8 +23,12 @@ Graph widen_arithmetic(const Graph& graph, Numerics numerics);
 // and nowhere else, so that every user of a value sees the same number, in whichever kernel.
 Graph relax(const Graph& graph, Numerics numerics);
 
-// Puts in memory what must be there. Afterwards each output is a Store or a Result of its own, and
-// each operand of an external step has a window_of() (window.h).
+// Where scatters lead from an input to its heir, lets them update the input's own buffer, unless a
+// value that one of them overwrites may be read after it.
+Graph update_in_place(const Graph& graph);
+
+// Puts in memory what must be there. Afterwards each output is a Store, a Scatter or a Result of
+// its own, and each operand of an external step has a window_of() (window.h).
 Graph assign_storage(const Graph& graph);
 
 }  // namespace kfuse

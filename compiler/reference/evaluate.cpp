@@ -109,16 +109,16 @@ void scan(const op::Scan& scan, const Tensor& source, Tensor& result) {
   });
 }
 
-// Calls visit(position, position in `mapped`) for each element of the subscripts of a gather or a
-// scatter, up to the first that is out of range.
+// Calls visit(position, position in `mapped`) for each element of `walked`, a gather's result or a
+// scatter's updates, up to the first whose subscripts are out of range.
 template <typename Indirect, typename Visit>
 absl::Status for_each_subscripted(const Indirect& op, std::span<const Tensor* const> subscripts,
-                                  const Tensor& mapped, std::span<const int64_t> symbols,
-                                  const Visit& visit) {
+                                  const Tensor& walked, const Tensor& mapped,
+                                  std::span<const int64_t> symbols, const Visit& visit) {
   const Point bounds = concrete(op.bounds, symbols);
   Point variables(kFirstSubscript + bounds.size());
   absl::Status status;
-  for_each_point(*subscripts.front(), [&](int64_t position, const Point& at) {
+  for_each_point(walked, [&](int64_t position, const Point& at) {
     std::ranges::copy(at, variables.begin());
     for (size_t k = 0; k < bounds.size() && status.ok(); ++k) {
       const int64_t index = variables[kFirstSubscript + k] = subscripts[k]->at(position).integer();
@@ -137,7 +137,7 @@ absl::Status gather(const op::Gather& gather, std::span<const Tensor* const> ope
                     std::span<const int64_t> symbols, Tensor& result) {
   const Tensor& source = *operands[0];
   return for_each_subscripted(
-      gather, operands.subspan(1), source, symbols,
+      gather, operands.subspan(1), result, source, symbols,
       [&](int64_t to, int64_t from) { result.set(to, source.at(from).cast(result.dtype)); });
 }
 
@@ -145,7 +145,7 @@ absl::Status gather(const op::Gather& gather, std::span<const Tensor* const> ope
 absl::Status scatter(const op::Scatter& scatter, std::span<const Tensor* const> operands,
                      std::span<const int64_t> symbols, Tensor& result) {
   copy_elements(*operands[0], result);
-  return for_each_subscripted(scatter, operands.subspan(2), result, symbols,
+  return for_each_subscripted(scatter, operands.subspan(2), *operands[1], result, symbols,
                               [&](int64_t from, int64_t to) {
                                 const std::array both = {result.at(to), operands[1]->at(from)};
                                 result.set(to, compute(scatter.combiner, result.dtype, both));

@@ -20,6 +20,7 @@ std::string name_of(const ScheduledPart& part) {
     return fmt::format("tiles of {0} by {0}", tiles->side);
   }
   if (part.vectors.body.back().is_scatter()) {
+    if (!part.vectors.body.back().combines()) return "scatter by stores";
     return part.vectors.placements.back().is_atomic ? "scatter by atomics" : "scatter in order";
   }
   const auto* rows = std::get_if<RowSchedule>(&part.schedule);

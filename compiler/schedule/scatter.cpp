@@ -48,6 +48,10 @@ ScheduledPart schedule_atomics(const Part& part, const PartContext& context) {
 }  // namespace
 
 ScheduledPart schedule_scatter(const Part& part, const PartContext& context) {
+  if (!part.body.back().combines()) {
+    const FlatPart flat = flatten(part);
+    return schedule_vectors(flat, preferred_width(flat), context);
+  }
   return needs_order(part.body.back(), context.options.numerics) ? schedule_in_order(part, context)
                                                                  : schedule_atomics(part, context);
 }

@@ -45,7 +45,7 @@ class GraphHasher {
   void add(const Atom& atom) { add_all(atom.kind, atom.id, atom.left, atom.right); }
   void add(const Tensor& tensor) { add_all(tensor.dtype, tensor.shape, tensor.bytes); }
   void add(const NamedAttribute& named) { add_all(named.name, named.attribute); }
-  void add(const SourceOutput& output) { add_all(output.value, output.strides); }
+  void add(const SourceOutput& output) { add_all(output.value, output.strides, output.overwrites); }
 
   void add(const DeclaredType& declared) {
     const auto& [type, layout] = declared;

@@ -1,4 +1,6 @@
 // Resolves a request's names, finds its cycles, and puts its nodes in canonical order.
+#include <absl/container/flat_hash_set.h>
+
 #include "compiler/source/read_parts.h"
 #include "compiler/source/source_graph.h"
 #include "support/status.h"
@@ -211,6 +213,20 @@ class GraphReader {
     return kAbsent;
   }
 
+  absl::Status read_output(const v1::Output& output) {
+    KFUSE_ASSIGN_OR_RETURN(Strides strides, read_sizes(output.strides(), symbols_));
+    const std::string& name = output.overwrites();
+    const Definition overwritten = find(name);
+    if (!name.empty() && overwritten.kind != Definition::kInput) {
+      return invalid_argument("it overwrites {}, which is not an input", quote(name));
+    }
+    if (!name.empty() && !overwritten_.insert(overwritten.index).second) {
+      return invalid_argument("it overwrites {}, as an earlier output does", quote(name));
+    }
+    graph_.outputs.push_back({id_of(find(output.name())), std::move(strides), id_of(overwritten)});
+    return absl::OkStatus();
+  }
+
   absl::Status number_values() {
     for (const int index : order_) {
       for (const Definition input : nodes_[index].inputs) keep_if_constant(input);
@@ -226,9 +242,9 @@ class GraphReader {
       graph_.nodes.push_back(std::move(pending.node));
     }
     for (const v1::Output& output : message_.outputs()) {
-      const absl::StatusOr<Strides> strides = read_sizes(output.strides(), symbols_);
-      if (!strides.ok()) return with_context(strides.status(), "output " + quote(output.name()));
-      graph_.outputs.push_back({id_of(find(output.name())), *strides});
+      if (const absl::Status status = read_output(output); !status.ok()) {
+        return with_context(status, "output " + quote(output.name()));
+      }
     }
     return absl::OkStatus();
   }
@@ -239,6 +255,7 @@ class GraphReader {
   std::vector<PendingNode> nodes_;
   std::vector<PendingConstant> constants_;
   std::vector<int> order_;
+  absl::flat_hash_set<int> overwritten_;
   SourceGraph graph_;
 };
 

@@ -45,7 +45,8 @@ struct SourceNode {
 
 struct SourceOutput {
   ValueId value;
-  Strides strides;  // Empty for row-major.
+  Strides strides;               // Empty for row-major.
+  ValueId overwrites = kAbsent;  // An input, which no other output names.
 };
 
 // The canonical order is that in which a depth-first walk finishes the nodes, starting from those

@@ -73,6 +73,8 @@ TEST_CASE("every change of meaning changes the hash") {
       {"integer: 0", "boolean: false"},
       {R"(name: "z" })", R"(name: "soft" })"},
       {R"(name: "z" })", R"(name: "z" strides: ["1", "n"] })"},
+      {R"(name: "z" })", R"(name: "z" overwrites: "x" })"},
+      {R"(name: "z" })", R"(name: "z" overwrites: "y" })"},
       {"symbols", R"(dialect_versions { key: "onnx" value: 11 } symbols)"},
   };
   std::set<std::string> hashes;
@@ -100,6 +102,10 @@ TEST_CASE("a malformed graph gets an error that names the node and the cause") {
   check(R"(["8"] })", R"(["8"] } alignment: 2)", "alignment 2");
   check(R"(name: "z" })", R"(name: "w" })", R"(output "w" is not defined)");
   check(R"(name: "z" })", R"(name: "z" strides: ["0", "1"] })", "not a gapless layout");
+  check(R"(name: "z" })", R"(name: "z" overwrites: "c" })",
+        R"(output "z": it overwrites "c", which is not an input)");
+  check("outputs {", R"(outputs { name: "y" overwrites: "x" } outputs { overwrites: "x")",
+        "as an earlier output does");
   check("integer: 0", "integer: 3", "axis 3 is out of range");
   check("integer: 0", "input: 1", R"(attribute "axis": the node has no input 1)");
   check_error(convert_edited(R"(["8"] })", R"(["4294967296", "4294967296"] })"),

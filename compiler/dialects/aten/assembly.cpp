@@ -4,6 +4,7 @@
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
 #include "compiler/dialects/aten/views.h"
+#include "compiler/dialects/selection.h"
 #include "support/status.h"
 
 namespace kfuse::aten {
@@ -88,14 +89,31 @@ Value overwrite(Value x, int axis, const Expr& first, int64_t step, Value source
   return concat(std::array{head, middle, tail}, axis);
 }
 
+// As overwrite(), where only a guard of TorchDynamo's says that `source` fits. So the run checks.
+Value overwrite_checked(Value x, int axis, const Expr& first, int64_t step, Value source) {
+  Shape shape = x.shape();
+  Shape line(shape.size(), 1);
+  shape[axis] = line[axis] = source.size(axis);
+  const IndexMap map = axis_variables(shape);
+  const Value positions = x.builder().index(first + map[axis] * step, line);
+  return scatter(x, {shape, map, {{axis, positions}}}, to_dtype(source, x.dtype()));
+}
+
 void slice_scatter(Call& call) {
   const Value x = tensor(call);
   const int axis = axis_of(call, x);
   const Expr start = call.size("start", 0);
   const int64_t step = call.integer("step", 1);
   if (step < 1 || step > kMaxElements) call.refuse("the step is out of range");
-  const Shape shape = slice_clamped(x, axis, start, call.size("end", kMaxElements), step).shape();
-  const Value source = broadcast_to(tensor(call, "src"), shape);
+  const Value part = slice_clamped(x, axis, start, call.size("end", kMaxElements), step);
+  const Value given = tensor(call, "src");
+  const bool is_in_place = call.builder().ok() && may_be_updated_in_place(x);
+  if (is_in_place && start.range().min >= 0 && given.rank() == x.rank() &&
+      !part.size(axis).constant() && part.size(axis) != given.size(axis)) {
+    return give(call, overwrite_checked(x, axis, start, step, given));
+  }
+  const Value source = broadcast_to(given, part.shape());
+  if (is_in_place) return give(call, replace_part(x, part, to_dtype(source, x.dtype())));
   const Expr first = slice_clamped(x, axis, 0, start, 1).size(axis);
   if (call.builder().ok()) give(call, overwrite(x, axis, first, step, source));
 }
@@ -108,6 +126,13 @@ void select_scatter(Call& call) {
   Shape shape = x.shape();
   shape.erase(shape.begin() + axis);
   const Value source = broadcast_to(tensor(call, "src"), shape);
+  if (call.builder().ok() && may_be_updated_in_place(x)) {
+    if (position.range().min >= 0 && !provably_nonnegative(x.size(axis) - 1 - position)) {
+      return give(call, overwrite_checked(x, axis, position, 1, with_unit_axis(source, axis)));
+    }
+    const Value part = reshape(slice(x, axis, position, 1), shape);
+    return give(call, replace_part(x, part, to_dtype(source, x.dtype())));
+  }
   if (call.builder().ok())
     give(call, overwrite(x, axis, position, 1, with_unit_axis(source, axis)));
 }

@@ -111,6 +111,10 @@ TEST_CASE("a plan that contradicts itself does not open") {
   CHECK_INVALID("be 0 inputs and 0 outputs", p.clear_inputs());
   CHECK_INVALID("be 1 inputs and 1 outputs", p.add_outputs(0));
   CHECK_INVALID("be 0 inputs and 2 outputs", p.add_outputs(3));
+  CHECK_INVALID("be 1 inputs and 0 outputs",
+                p.mutable_buffers(0)->set_storage(v1::Buffer::UPDATED));
+  CHECK_INVALID("be 0 inputs and 1 outputs",
+                p.mutable_buffers(3)->set_storage(v1::Buffer::UPDATED));
   CHECK_INVALID("is taken", p.mutable_kernels(1)->set_name("add_table"));
   CHECK_INVALID("0 threads", launch_of(p).set_threads(0));
   CHECK_INVALID("1025 threads", launch_of(p).set_threads(1025));

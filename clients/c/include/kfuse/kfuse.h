@@ -239,7 +239,8 @@ typedef struct kfuse_run_arguments {
   const kfuse_framework* framework;
 } kfuse_run_arguments;
 
-/* Checks every guard, and that the outputs and the workspace overlap nothing, and runs the plan. */
+/* Checks every guard, and that the outputs and the workspace overlap nothing, and runs the plan.
+ * For an output of UPDATED storage, give the tensor of the input that it updates. */
 KFUSE_API kfuse_error* kfuse_run(const kfuse_executable* executable,
                                  const kfuse_run_arguments* arguments);
 

@@ -54,7 +54,9 @@ def backend(
     def compile_part(part: str, graph: fx.GraphModule, _examples: object) -> CompiledGraph:
         _decline_donated_buffers()
         merge_seeds(graph)
-        return CompiledGraph(f"{name}, {part}", graph, device_at(place), chosen)
+        return CompiledGraph(
+            f"{name}, {part}", graph, device_at(place), chosen, is_inference=part == "inference"
+        )
 
     compile_whole = aot_autograd(
         inference_compiler=functools.partial(compile_part, "inference"),

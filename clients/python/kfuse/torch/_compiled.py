@@ -1,5 +1,6 @@
 """What AOTAutograd calls to run a graph: its plans, from the fastest to the most general."""
 
+import dataclasses
 from typing import Any
 
 import torch
@@ -20,7 +21,14 @@ _MAX_SPECIAL_PLANS = 3
 class CompiledGraph:
     """Threads may share one. If two miss at once, each compiles."""
 
-    def __init__(self, name: str, module: fx.GraphModule, device: Device, options: Options) -> None:
+    def __init__(
+        self,
+        name: str,
+        module: fx.GraphModule,
+        device: Device,
+        options: Options,
+        is_inference: bool,
+    ) -> None:
         # Asks AOTAutograd for the arguments in one list.
         self._boxed_call = True
         self._name = name
@@ -32,7 +40,7 @@ class CompiledGraph:
         self._launchers: list[Launcher] = []
         # Whether PyTorch takes the calls that no plan does.
         self._has_given_up = False
-        self._compile(Assumptions(unaligned=_traced_as_unaligned(module)))
+        self._compile(Assumptions(_traced_as_unaligned(module), keeps_inputs=not is_inference))
 
     def __call__(self, arguments: list[Any]) -> Any:
         if self._gpu is not None and torch.cuda.current_device() != self._gpu:
@@ -45,7 +53,7 @@ class CompiledGraph:
                 pass
         if self._has_given_up:
             return self._module(*arguments)
-        self._generalise(launcher.translation, arguments)
+        self._generalise(launcher, arguments)
         return self(arguments)
 
     def _compile(self, assumed: Assumptions) -> None:
@@ -60,8 +68,9 @@ class CompiledGraph:
             _compiler.recover(self._name, self._module, self._options, error)
             self._has_given_up = True
 
-    def _generalise(self, translation: Translation, arguments: list[Any]) -> None:
+    def _generalise(self, launcher: Launcher, arguments: list[Any]) -> None:
         """Adds a plan that assumes less than the one which refused these arguments."""
+        translation = launcher.translation
         given = zip(translation.arguments, arguments + translation.constants, strict=True)
         tensors = {value.name: tensor for value, tensor in given if value.layout is not None}
         unaligned = {name for name, tensor in tensors.items() if tensor.data_ptr() % ALIGNMENT}
@@ -73,7 +82,11 @@ class CompiledGraph:
             translation.assumed.unaligned | (unaligned - copied),
             translation.assumed.excluded | translation.symbols.out_of_range(arguments),
             translation.assumed.copied | copied,
+            translation.assumed.keeps_inputs,
         )
+        if assumed == translation.assumed and launcher.in_place:
+            # The one guard that remains is that the updated inputs overlap no other.
+            assumed = dataclasses.replace(assumed, keeps_inputs=True)
         if assumed == translation.assumed:
             reason = "its most general plan refuses the arguments"
             _compiler.leave_to_pytorch(self._name, self._module, self._options, reason, "graph")

@@ -23,7 +23,7 @@ def export(fn: Callable[..., Any], args: Sequence[Any]) -> Graph:
 
     Meta tensors serve as arguments. The inputs are the tensors in `args`, then a module's
     parameters and buffers, then any other tensor that `fn` reads. The outputs are the tensors that
-    it returns, then the new value of each input that it changes.
+    it returns, then the new value of each input that it changes, which may overwrite that input.
     """
     if not isinstance(args, Sequence):
         raise TypeError(f"args is a tuple of arguments, not a {type(args).__name__}")
@@ -55,8 +55,9 @@ def export(fn: Callable[..., Any], args: Sequence[Any]) -> Graph:
     for node, name in zip(placeholders, names, strict=True):
         node.name = name
     translation = Translation(module, place, Assumptions())
-    results = [result for result in translation.results if isinstance(result, Value)]
-    return translation.graph([*results, *(source for _, source in translation.updates)])
+    updates = dict(translation.updates)
+    results = [updates.get(x, x) for x in translation.results if isinstance(x, Value)]
+    return translation.graph([*results, *updates.values()])
 
 
 def _trace(

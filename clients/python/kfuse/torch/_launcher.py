@@ -31,7 +31,7 @@ class _Binding:
     sizes: list[int]
     # For each tensor input: its place among the arguments, its shape and its strides.
     inputs: list[tuple[int, Axes, Axes]]
-    # What to allocate for each output, or None where an external step does.
+    # What to allocate for each output, or None where an external step does or it is in place.
     outputs: list[tuple[Axes, Axes, torch.dtype] | None]
     # The outputs that may not yet have eager's strides.
     restrided: list[tuple[int, Axes, Axes]]
@@ -69,6 +69,12 @@ class Launcher:
             for position, step in enumerate(description["steps"])
             if "external" in step
         }
+        # For each output that updates an input in place, that input's place among the arguments.
+        self.in_place: dict[int, int] = {}
+        if executable is not None:
+            inputs = dict(zip(description["inputs"], self._positions, strict=True))
+            outputs = enumerate(description["outputs"])
+            self.in_place = {k: inputs[buffer] for k, buffer in outputs if buffer in inputs}
         self._bind = functools.lru_cache(_BINDINGS)(self._evaluate)
 
     def __call__(self, arguments: list[Any]) -> Any:
@@ -94,6 +100,10 @@ class Launcher:
         """Gives the plan's outputs. `words` holds the symbols and the tensor inputs' addresses."""
         empty = self.device.empty
         outputs: list[Any] = [layout and empty(*layout) for layout in binding.outputs]
+        if self.in_place:
+            self._check_opaque_inputs_lie_apart(values)
+            for output, position in self.in_place.items():
+                outputs[output] = values[position]
         workspace = None
         if binding.workspace_words:
             workspace = empty((binding.workspace_words,), (1,), torch.int64)
@@ -118,6 +128,16 @@ class Launcher:
             outputs[position] = _tensors.with_layout(outputs[position], shape, strides)
         return outputs
 
+    def _check_opaque_inputs_lie_apart(self, values: list[Any]) -> None:
+        """The runtime checks the other inputs, whose addresses it knows."""
+        for position in self._positions[len(self._positions) - len(self._opaque_words) :]:
+            x = values[position]
+            if isinstance(x, torch.Tensor) and any(
+                torch._C._is_alias_of(x, values[k])  # type: ignore[attr-defined]
+                for k in self.in_place.values()
+            ):
+                raise GuardFailure
+
     def _evaluate(self, *symbols: int) -> _Binding:
         named = list(zip(self.translation.symbols, symbols, strict=True))
         if not all(symbol.low <= number <= symbol.high for symbol, number in named):
@@ -138,7 +158,7 @@ class Launcher:
         outputs: list[tuple[Axes, Axes, torch.dtype] | None] = []
         restrided = []
         for value, buffer in zip(self.outputs, description["outputs"], strict=True):
-            if value.layout is None:
+            if value.layout is None or len(outputs) in self.in_place:
                 outputs.append(None)
                 continue
             shape, strides = sizes.of(value.layout.shape), sizes.of(value.layout.strides)

@@ -1,4 +1,4 @@
-"""Makes a graph's results, with eager's strides and aliasing, from a plan's fresh outputs."""
+"""Makes a graph's results, with eager's strides and aliasing, from a plan's outputs."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -41,7 +41,9 @@ class Results:
 
         def finish(arguments: Sequence[Any], values: Sequence[Any]) -> list[Any]:
             for position, make in updates:
-                arguments[position].copy_(make(values))
+                # AOTAutograd has counted the change in the input's version already.
+                if (updated := make(values)) is not arguments[position]:
+                    arguments[position].copy_(updated)
             return [make(values) for make in makers]
 
         return finish

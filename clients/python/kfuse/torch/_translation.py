@@ -31,6 +31,8 @@ class Assumptions:
     excluded: frozenset[Any] = frozenset()
     # The names of inputs that are copied first, since their addresses may split an element.
     copied: frozenset[str] = frozenset()
+    # No input is updated in place, since its memory may be another argument's or a saved tensor's.
+    keeps_inputs: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,17 @@ class Translation:
         return any(node["has_effects"] for node in self._nodes)
 
     def graph(self, outputs: Sequence[Value]) -> Graph:
+        messages: list[Message] = [{"name": v.name, "strides": _dense_strides(v)} for v in outputs]
+        positions = {value: k for k, value in enumerate(outputs)}
+        for target, source in self.updates:
+            if target.layout and source in positions and not self.assumed.keeps_inputs:
+                messages[positions[source]]["overwrites"] = target.name
         return Graph(
             {
                 "symbols": [{"name": s.name, "min": s.low, "max": s.high} for s in self.symbols],
                 "inputs": [self._input(value) for value in self.inputs],
                 "nodes": self._nodes,
-                "outputs": [{"name": v.name, "strides": _dense_strides(v)} for v in outputs],
+                "outputs": messages,
             }
         )
 

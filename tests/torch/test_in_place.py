@@ -1,0 +1,199 @@
+"""A decode step updates a static KV cache where it lies."""
+
+import pytest
+import torch
+import transformers
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import kfuse.torch
+from kfuse.torch import _external
+from tests.clients.cli.programs import Cli
+from tests.matching import assert_matches
+from tests.torch.harness import DEVICE, PLACE, assert_like_eager, compiled, copied, randn
+
+
+def by_index_copy(cache, k, positions):
+    return cache.index_copy_(2, positions, k)
+
+
+def by_indexing(cache, k, positions):
+    cache[:, :, positions] = k
+
+
+def by_slices(cache, k, positions):
+    cache[:1, :, 5:6] = k[:1]
+    cache[1, :, 7] = k[1, :, 0]
+
+
+def positions_at(*numbers):
+    return torch.tensor(numbers, device=PLACE)
+
+
+class Copies(TorchDispatchMode):
+    """Notes where PyTorch copies to, outside the compiler."""
+
+    def __init__(self):
+        super().__init__()
+        self.addresses = []
+
+    @classmethod
+    def ignore_compile_internals(cls):
+        return True
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op is torch.ops.aten.copy_.default:
+            self.addresses.append(args[0].data_ptr())
+        return op(*args, **(kwargs or {}))
+
+
+def is_copied_back(fused, cache, *args):
+    with Copies() as copies:
+        fused(cache, *args)
+    return cache.data_ptr() in copies.addresses
+
+
+def simulated_counts(step, length, dtype, folder):
+    cache, k = (torch.empty(2, 3, n, 16, dtype=dtype, device="meta") for n in (length, 1))
+    positions = torch.empty(1, dtype=torch.int64, device="meta")
+    kfuse.torch.export(lambda *args: step(*args) is None, (cache, k, positions)).save(
+        folder / "g.json"
+    )
+    return Cli().json("run", folder / "g.json", "--device", "sim", "--check")["counters"]
+
+
+@pytest.mark.parametrize(
+    ("step", "dtype"),
+    [(by_index_copy, torch.bfloat16), (by_indexing, torch.float32), (by_slices, torch.float16)],
+)
+def test_an_update_moves_only_its_own_bytes(step, dtype, tmp_path):
+    cache, k = randn(2, 3, 8, 16, dtype=dtype), randn(2, 3, 1, 16, dtype=dtype)
+    fused = compiled(step, fallback=False)
+    assert_like_eager(step, cache, k, positions_at(3), fused=fused)
+    assert not is_copied_back(fused, cache, k, positions_at(3))
+
+    eager, before = cache.clone(), cache._version
+    fused(cache, k, positions_at(3))
+    by_indexing(eager, k, positions_at(3))
+    assert cache._version - before == eager._version == 1
+
+    counts = simulated_counts(step, 1024, dtype, tmp_path)
+    assert counts["written"]["bytes"] == counts["inputs"][0]["written"]["bytes"] == k.nbytes
+    assert counts["inputs"][0]["read"]["bytes"] == 0
+    assert counts["read"]["bytes"] < 2 * k.nbytes
+
+
+def test_each_sequence_has_its_own_position_in_a_layer_of_a_transposed_cache():
+    def step(cache, k, sequences, positions):
+        cache[1][sequences, :, positions] = k
+        cache[0, :, :, 2] += k[0]
+        return cache[1, :, :, :4]
+
+    cache = randn(2, 2, 8, 3, 4).transpose(2, 3)
+    args = (randn(3, 3, 4), positions_at(1, 0, 1), positions_at(-3, 5, 5))
+    fused = compiled(step, fallback=False)
+    expected = cache.clone()
+    for k, sequence, position in zip(*args, strict=True):
+        expected[1, sequence, :, position] = k
+    expected[0, :, :, 2] += args[0][0]
+    assert not is_copied_back(fused, cache, *args)
+    assert torch.equal(cache, expected)
+    assert_like_eager(step, cache, args[0], args[1], positions_at(0, 1, 2), fused=fused)
+
+
+def test_one_plan_serves_every_length_and_start():
+    def step(cache, k, start):
+        cache[:, start : start + k.shape[1]] = k
+
+    fused = compiled(step, dynamic=True, fallback=False)
+    for length, count, start in [(9, 2, 5), (40, 7, 30)]:
+        args = (randn(3, length, 4), randn(3, count, 4), start)
+        assert_like_eager(step, *args, fused=fused)
+        assert not is_copied_back(fused, *copied(args))
+    assert len(kfuse.torch.reports()) == 1
+
+
+def test_a_value_that_outlives_the_update_is_not_the_cache():
+    def reads_old(cache, k, positions):
+        old = cache.clone()
+        return cache.index_copy_(0, positions, k) - old
+
+    def keeps_new(cache, k, positions):
+        new = cache.index_copy(0, positions, k)
+        cache.copy_(new)
+        return new
+
+    for step in (reads_old, keeps_new):
+        assert_like_eager(step, randn(6, 4), randn(1, 4), positions_at(2), fallback=False)
+
+
+@pytest.mark.parametrize("is_opaque", [False, True])
+def test_a_cache_that_overlaps_another_argument_is_copied_back(is_opaque):
+    def step(cache, other):
+        cache[:1] = 7
+        return cache.sum() + (other.as_strided((2,), (2,)) if is_opaque else other)
+
+    fused = compiled(step)
+    cache = torch.zeros(2, 4, device=PLACE)
+    assert not is_copied_back(fused, cache, randn(4))
+    assert is_copied_back(fused, cache.zero_(), cache[0])
+    assert cache.tolist() == [[7] * 4, [0] * 4]
+    assert not is_copied_back(fused, cache, randn(4))
+
+
+def test_a_bad_position_leaves_the_cache_as_it_was():
+    cache, k = randn(2, 3, 8, 16), randn(2, 3, 1, 16)
+    before = cache.clone()
+    fused = compiled(by_indexing, fallback=False)
+    with pytest.raises(kfuse.Error, match="out of range"):
+        fused(cache, k, positions_at(8))
+        if DEVICE == "cuda":
+            torch.cuda.synchronize()
+            fused(cache, k, positions_at(8))
+    assert torch.equal(cache, before)
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+def test_a_cuda_graph_replays_the_update():
+    cache, k, positions = randn(2, 3, 8, 16), randn(2, 3, 1, 16), positions_at(0)
+    fused = compiled(by_indexing, fallback=False)
+    fused(cache, k, positions)
+    expected, graph = cache.clone(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        fused(cache, k, positions)
+    for position in (2, 5):
+        by_indexing(expected, k.normal_(), positions.fill_(position))
+        graph.replay()
+    assert torch.equal(cache, expected)
+
+
+@torch.no_grad()
+def test_attention_reads_the_static_cache_of_transformers_where_it_lies(monkeypatch):
+    config = transformers.LlamaConfig(
+        vocab_size=32,
+        hidden_size=16,
+        intermediate_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+    )
+    model = transformers.LlamaForCausalLM(config).eval().to(PLACE)
+    tokens = torch.randint(32, (1, 6), device=PLACE)
+
+    def decode(run, model):
+        cache = transformers.StaticCache(config, max_cache_len=8)
+        model(tokens[:, :3], cache=cache)
+        steps = [run(token.clone(), cache=cache).logits for token in tokens[:, 3:].split(1, 1)]
+        return torch.cat(steps), [x for layer in cache.layers for x in (layer.keys, layer.values)]
+
+    lent, window = set(), _external.Run._window
+
+    def noting_window(*args):
+        tensor = window(*args)
+        lent.add(tensor.data_ptr())
+        return tensor
+
+    monkeypatch.setattr(_external.Run, "_window", noting_window)
+    logits, caches = decode(compiled(model, fallback=False), model)
+    assert {cache.data_ptr() for cache in caches} <= lent
+    reference, _ = decode(model, model)
+    truth, _ = decode(model.double(), model)
+    assert_matches(logits, reference, truth)

@@ -189,7 +189,8 @@ Scalar compute(Primitive primitive, DType result, std::span<const Scalar> operan
   if (is_float(a.dtype())) {
     return Scalar::from_real(result, row.real({a.real(), b.real(), operands.back().real()}));
   }
-  const Wide value = row.integer({widened(a), widened(b), widened(operands.back()), 8 * bytes_of(a.dtype())});
+  const Wide value =
+      row.integer({widened(a), widened(b), widened(operands.back()), 8 * bytes_of(a.dtype())});
   return Scalar::from_bits(result, static_cast<uint64_t>(value));
 }
 

@@ -75,6 +75,13 @@ def test_weights_are_inputs_and_updates_are_outputs(tmp_path):
     assert kfuse.Client().compile(graph, arch="sm_90").summary()["steps"]["external"] == 0
 
 
+def test_an_exported_function_returns_the_new_value_of_an_input_that_it_changes(tmp_path):
+    graph = kfuse.torch.export(lambda x: x.add_(1), (torch.empty(3, device="meta"),))
+    graph.save(tmp_path / "graph.pb")
+    outputs = kfuse.Model(tmp_path / "graph.pb", "sim").run(torch.arange(3.0).numpy())
+    assert [output.tolist() for output in outputs] == [[1, 2, 3], [1, 2, 3]]
+
+
 def test_a_malformed_node_is_refused_by_name():
     vector = {"dtype": "F32", "shape": ["4"]}
     for op in [op for op in kfuse.Client().capabilities()["ops"] if not op.startswith("onnx.")]:

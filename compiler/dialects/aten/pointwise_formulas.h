@@ -5,6 +5,7 @@
 #include <numbers>
 #include <optional>
 
+#include "compiler/dialects/arithmetic.h"
 #include "compiler/dialects/aten/arguments.h"
 
 namespace kfuse::aten {
@@ -26,15 +27,6 @@ Value swapped(Value a, Value b) {
   return pointwise(kPrimitive, b, a);
 }
 
-template <Primitive kPrimitive>
-Value rounded(Value x) {
-  return is_float(x.dtype()) ? pointwise(kPrimitive, x) : x;
-}
-
-inline Value is_true(Value x) { return cast(x, DType::kBool); }
-inline Value is_false(Value x) { return pointwise(kNot, is_true(x)); }
-inline Value is_negative(Value x) { return pointwise(kLt, x, like(x, 0)); }
-inline Value is_nan(Value x) { return pointwise(kNe, x, x); }
 inline Value has_sign_bit(Value x) {
   return is_float(x.dtype()) ? of<kSignbit>(x) : is_negative(x);
 }
@@ -45,12 +37,6 @@ inline Value rectified(Value x) { return pointwise(kMax, x, like(x, 0)); }
 inline Value is_infinite(Value x) {
   if (!is_float(x.dtype())) return x.builder().fill(Scalar(), x.shape());
   return pointwise(kEq, magnitude(x), like(x, std::numeric_limits<double>::infinity()));
-}
-
-// Of NaN it is 0.
-inline Value sign(Value x) {
-  const Value otherwise = select(is_negative(x), like(x, -1), like(x, 0));
-  return select(pointwise(kLt, like(x, 0), x), like(x, 1), otherwise);
 }
 
 inline Value angle(Value x) {
@@ -68,36 +54,8 @@ inline Value hypotenuse(Value a, Value b) {
 }
 
 template <Primitive kPrimitive>
-Value logical(Value a, Value b) {
-  return pointwise(kPrimitive, is_true(a), is_true(b));
-}
-
-template <Primitive kPrimitive>
 Value ignoring_nan(Value a, Value b) {
   return select(is_nan(a), b, select(is_nan(b), a, pointwise(kPrimitive, a, b)));
-}
-
-// Whether flooring goes one below the truncated quotient, which left this remainder.
-inline Value floors_lower(Value remainder, Value divisor) {
-  return pointwise(kAnd, is_true(remainder),
-                   pointwise(kNe, is_negative(remainder), is_negative(divisor)));
-}
-
-inline Value floored_remainder(Value a, Value b) {
-  const Value remainder = pointwise(kRem, a, b);
-  return select(floors_lower(remainder, b), remainder + b, remainder);
-}
-
-// As Python's. floor(a / b) is one too high where the quotient rounds up to a whole number.
-inline Value floored_quotient(Value a, Value b) {
-  if (!is_float(a.dtype())) return pointwise(kFloorDiv, a, b);
-  const Value remainder = pointwise(kRem, a, b);
-  const Value truncated = (a - remainder) / b;
-  const Value near = select(floors_lower(remainder, b), truncated - like(a, 1), truncated);
-  const Value below = pointwise(kFloor, near);
-  const Value whole = select(pointwise(kLt, like(a, 0.5), near - below), below + like(a, 1), below);
-  const Value zero = pointwise(kCopysign, like(a, 0), a / b);
-  return select(is_true(b), select(is_true(near), whole, zero), a / b);
 }
 
 inline Value truncated_quotient(Value a, Value b) {

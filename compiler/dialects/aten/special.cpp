@@ -6,6 +6,7 @@
 #include <limits>
 #include <numbers>
 
+#include "compiler/dialects/arithmetic.h"
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
 
@@ -23,7 +24,6 @@ constexpr std::array kBernoulli = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
                                    5.0 / 66, -691.0 / 2730, 7.0 / 6};
 
 Value equals(Value x, double number) { return pointwise(kEq, x, like(x, number)); }
-Value is_below_zero(Value x) { return pointwise(kLt, x, like(x, 0)); }
 // pi * x, less the multiple of pi that would cost it its digits.
 Value reduced_angle(Value x) { return (x - pointwise(kRint, x)) * like(x, pi); }
 
@@ -37,7 +37,7 @@ Value bernoulli_series(Value r, double (*weight)(int)) {
 }
 
 // x, or its mirror image 1 - x where it is negative.
-Value mirrored(Value x) { return select(is_below_zero(x), like(x, 1) - x, x); }
+Value mirrored(Value x) { return select(is_negative(x), like(x, 1) - x, x); }
 
 Value log_gamma(Value x) {
   const Value z = mirrored(x);
@@ -50,8 +50,7 @@ Value log_gamma(Value x) {
                          r * bernoulli_series(r, [](int n) { return 1.0 / (n * (n - 1)); });
   const Value direct = stirling - pointwise(kLog, product);
   const Value sine = pointwise(kAbs, pointwise(kSin, reduced_angle(x)));
-  const Value value =
-      select(is_below_zero(x), pointwise(kLog, like(x, pi) / sine) - direct, direct);
+  const Value value = select(is_negative(x), pointwise(kLog, like(x, pi) / sine) - direct, direct);
   return select(pointwise(kOr, equals(x, 1), equals(x, 2)), like(x, 0),
                 select(equals(pointwise(kAbs, x), kEndless), like(x, kEndless), value));
 }
@@ -67,7 +66,7 @@ Value digamma(Value x) {
   const Value angle = reduced_angle(x);
   const Value reflected = select(equals(angle, 0), like(x, std::nan("")),
                                  direct - like(x, pi) / pointwise(kTan, angle));
-  return select(is_below_zero(x), reflected, direct);
+  return select(is_negative(x), reflected, direct);
 }
 
 // Two steps of Halley's method from Winitzki's approximation, which has three digits.

@@ -4,6 +4,7 @@
 #include <limits>
 #include <vector>
 
+#include "compiler/dialects/arithmetic.h"
 #include "compiler/dialects/onnx/arguments.h"
 
 namespace kfuse::onnx_ops {
@@ -18,8 +19,6 @@ void takes(Call& call) {
   check_input_count(call, kMaxInputs);
   call.define(0, kFormula(call));
 }
-
-inline Value is_negative(Value x) { return pointwise(Primitive::kLt, x, like(x, 0)); }
 
 std::vector<DialectOp> activation_ops();
 std::vector<DialectOp> attention_ops();

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "compiler/dialects/arithmetic.h"
 #include "compiler/dialects/formulas.h"
 #include "compiler/dialects/pd/arguments.h"
 #include "compiler/dialects/pd/formulas.h"
@@ -35,21 +36,7 @@ Value reversed(Value x, Value y) {
   return pointwise(kPrimitive, y, x);
 }
 
-template <Primitive kPrimitive>
-Value logical(Value x, Value y) {
-  const Value left = cast(x, DType::kBool);
-  return pointwise(kPrimitive, left, cast(y, DType::kBool));
-}
-
-template <Primitive kPrimitive>
-Value rounded(Value x) {
-  return is_float(x.dtype()) ? pointwise(kPrimitive, x) : x;
-}
-
 Value bitwise_not(Value x) { return pointwise(kNot, x); }
-Value logical_not(Value x) { return pointwise(kNot, cast(x, DType::kBool)); }
-Value is_negative(Value x) { return pointwise(kLt, x, like(x, 0)); }
-Value is_nan(Value x) { return pointwise(kNe, x, x); }
 
 // Compares x's magnitude with infinity. No integer reaches it.
 template <Primitive kComparison>
@@ -59,30 +46,9 @@ Value against_infinity(Value x) {
   return pointwise(kComparison, size, like(real, std::numeric_limits<double>::infinity()));
 }
 
-// Of NaN it is 0.
-Value sign(Value x) {
-  const Value otherwise = select(is_negative(x), like(x, -1), like(x, 0));
-  return select(pointwise(kLt, like(x, 0), x), like(x, 1), otherwise);
-}
-
-// It has the divisor's sign.
-Value remainder(Value x, Value y) {
-  const Value rest = pointwise(kRem, x, y);
-  const Value is_opposed = pointwise(kNe, is_negative(rest), is_negative(y));
-  return select(logical<kAnd>(rest, is_opposed), rest + y, rest);
-}
-
-// floor(x / y) would be one too high where the quotient rounds up to a whole number.
 Value floor_divide(Value x, Value y) {
-  if (!is_float(x.dtype())) return pointwise(kFloorDiv, x, y);
   const Value dividend = widen(x);
-  const Value divisor = widen(y);
-  const Value rest = pointwise(kRem, dividend, divisor);
-  const Value truncated = pointwise(kRint, (dividend - rest) / divisor);
-  const Value is_opposed = pointwise(kNe, is_negative(rest), is_negative(divisor));
-  const Value floored = select(logical<kAnd>(rest, is_opposed), truncated - like(rest, 1),
-                               pointwise(kCopysign, truncated, dividend / divisor));
-  return cast(select(cast(divisor, DType::kBool), floored, dividend / divisor), x.dtype());
+  return cast(floored_quotient(dividend, widen(y)), x.dtype());
 }
 
 Value power(Value x, Value exponent) {
@@ -158,7 +124,7 @@ std::vector<DialectOp> pointwise_ops() {
       {"floor_divide", of_two<floor_divide>},
       {"masked_fill", masked_fill},
       {"pow", power_by_attribute},
-      {"remainder", of_two<remainder>},
+      {"remainder", of_two<floored_remainder>},
       {"round", round_to_even},
       {"scale", scale},
       {"sign", of_one<sign>},
@@ -180,7 +146,7 @@ std::vector<DialectOp> pointwise_ops() {
       {"bitwise_or", of_two<in_order<kOr>>},
       {"bitwise_xor", of_two<in_order<kXor>>},
       {"logical_and", of_two<logical<kAnd>>},
-      {"logical_not", of_one<logical_not>},
+      {"logical_not", of_one<is_false>},
       {"logical_or", of_two<logical<kOr>>},
       {"logical_xor", of_two<logical<kXor>>},
   };

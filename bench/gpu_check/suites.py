@@ -13,6 +13,7 @@ _ROOT = Path(__file__).parents[2]
 # What a file imports that a GPU host need not have.
 _OPTIONAL_MODULES = {
     "test_imports": "grpc",
+    "test_in_place": "transformers",
     "test_models": "transformers",
     "test_opinfo": "expecttest",
 }

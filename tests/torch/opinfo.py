@@ -84,8 +84,10 @@ def check_entry(name, variant, **options):
             except AssertionError:
                 if not want.is_floating_point():
                     raise
-                # The fault may be eager's own rounding.
-                assert_matches(got, want, truth()[k])
+                # The fault may be eager's own rounding, or its overflow: the vector form of its
+                # fmod gives NaN for a tiny divisor, where its scalar form and float64 agree.
+                exact = truth()[k]
+                assert_matches(got, want.where(~want.isnan(), exact.to(want.dtype)), exact)
     return not is_noise
 
 

@@ -176,8 +176,8 @@ TEST_CASE("what kfuse cannot take is named") {
   OnnxFile file;
   onnx::NodeProto& node = file.node("If", {"x", "w"}, "y");
   SECTION("a newer element type") {
-    file.initializer("w", 17, {1}, "1");
-    check_error(file.parse(), kUnimplemented, "initializer \"w\": ONNX's element type 17");
+    file.initializer("w", 18, {1}, "1");
+    check_error(file.parse(), kUnimplemented, "initializer \"w\": ONNX's element type 18");
   }
   SECTION("a subgraph") {
     onnx::AttributeProto& attribute = *node.add_attribute();

@@ -120,7 +120,7 @@ std::string op_name(const Json& op) {
 std::string node_name(const Json& op) {
   const Json& results = op.at("O");
   const Json* layer = find_attribute(op, "struct_name");
-  const std::string stem = layer != nullptr ? text_in(*layer) : "";
+  std::string stem = layer != nullptr ? text_in(*layer) : "";
   if (results.empty()) return stem;
   return fmt::format("{}%{}", stem,
                      (results.is_array() ? results.at(0) : results).at("%").get<int64_t>());

@@ -149,7 +149,7 @@ struct Resize {
 };
 
 Expr scaled_size(Call& call, const Expr& size, double scale) {
-  if (!(scale >= 1.0 / kMaxImageArgument && scale <= kMaxImageArgument)) {
+  if (std::isnan(scale) || scale < 1.0 / kMaxImageArgument || scale > kMaxImageArgument) {
     call.builder().fail(invalid_argument("its scale cannot be {}", scale));
     return 1;
   }

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 import kfuse.torch
 from tests.matching import assert_matches
-from tests.torch.harness import PLACE, compiled, kernel_launches, randn
+from tests.torch.harness import PLACE, compiled, kernel_launches, output_of, randn, start_python
 
 # Exact in float32, to which PyTorch's traced step rounds them and its eager one does not.
 BETAS = (7 / 8, 31 / 32)
@@ -49,8 +49,10 @@ def test_autocast(dtype, is_inside):
     assert kernel_launches() > 0
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
-def test_optimizer_steps(name):
+def check_optimizer_steps(name):
+    torch.compiler.reset()
+    kfuse.torch.clear_reports()
+    torch.manual_seed(0)
     initial = [randn(4, 6), randn(5)]
     gradients = [[torch.randn_like(x) for x in initial] for _ in range(4)]
 
@@ -75,3 +77,15 @@ def test_optimizer_steps(name):
         assert_matches(*triple)
     assert kernel_launches() > 0
     assert len(kfuse.torch.reports()) <= 2, "a later step compiled again"
+
+
+def test_optimizer_steps():
+    # In a process of its own: after some other tests, TorchDynamo passes over an optimizer's frames
+    # and gives the backend no graph, even once it has been reset.
+    program = """
+        from tests.torch.test_training import OPTIMIZERS, check_optimizer_steps
+        for name in OPTIMIZERS:
+            check_optimizer_steps(name)
+            print(name)
+    """
+    assert output_of(start_python(program)).splitlines() == list(OPTIMIZERS)

@@ -1,5 +1,4 @@
-// The host's cost of running a loaded plan on `cuda` through the C API, driver calls aside: the
-// program is linked to a driver that does nothing.
+// The host's cost of running a loaded plan on `cuda` through the C API, on the null GPU.
 
 #include <fmt/format.h>
 
@@ -11,6 +10,7 @@
 #include "kfuse/kfuse.h"
 #include "proto/plan_format.h"
 #include "tests/clients/runtime/plan_builder.h"
+#include "tests/virtual_gpu/control.h"
 
 namespace kfuse::runtime {
 namespace {
@@ -58,10 +58,10 @@ void measure(int kernels) {
   kfuse_executable* executable = nullptr;
   exit_on_error(kfuse_plan_load(plan, "cuda", &executable));
 
-  // Nothing touches the memory, or the stream.
+  // Nothing touches the memory.
   const int64_t count = 64;
   std::vector<float> input(count), output(count), workspace(8 * count);
-  void* const stream = input.data();
+  void* const stream = nullptr;
   const std::vector<kfuse_tensor> inputs(kernels + 1, {input.data(), KFUSE_F32, 1, &count});
   const kfuse_tensor result{output.data(), KFUSE_F32, 1, &count};
   const kfuse_run_arguments arguments{.struct_size = sizeof arguments,
@@ -89,6 +89,7 @@ void measure(int kernels) {
 }  // namespace kfuse::runtime
 
 int main() {
+  kfuse::virtual_gpu::reset({.is_null = true});
   fmt::print("Nanoseconds a kernel\nkernels  kfuse_run_packed  kfuse_run\n");
   for (const int kernels : {1, 10, 100}) kfuse::runtime::measure(kernels);
 }

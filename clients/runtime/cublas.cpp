@@ -37,6 +37,10 @@ namespace {
 
 // One that the process has loaded already, such as PyTorch's, comes before a second copy.
 void* open_cublas() {
+  // The program's own scope, which begins with what LD_PRELOAD names.
+  if (dlsym(RTLD_DEFAULT, "cublasGemmStridedBatchedEx_64") != nullptr) {
+    return dlopen(nullptr, RTLD_NOW);
+  }
   for (const int only_if_loaded : {RTLD_NOLOAD, 0}) {
     for (const char* name : {"libcublas.so.13", "libcublas.so.12"}) {
       if (void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL | only_if_loaded)) return library;

@@ -1,4 +1,4 @@
-// Library and host steps, on `sim` and on `cuda` with the test driver and its cuBLAS.
+// Library and host steps, on `sim` and on `cuda` with the virtual GPU and its cuBLAS.
 
 #include <random>
 #include <thread>
@@ -12,8 +12,8 @@
 #include "proto/plan_format.h"
 #include "server/translation/translation.h"
 #include "support/matches.h"
-#include "tests/clients/driver/test_driver.h"
 #include "tests/dispatch/requests.h"
+#include "tests/virtual_gpu/control.h"
 
 namespace kfuse::testing {
 namespace {
@@ -21,7 +21,7 @@ namespace {
 using absl::StatusCode;
 using PlanPtr = std::shared_ptr<const runtime::Plan>;
 
-// For sm_80, which both of the test driver's GPUs run.
+// For sm_80, which both of the virtual GPU's GPUs run.
 v1::Plan plan_for(const std::string& graph, const Words& places = {}) {
   static const Nvrtc kNvrtc = value_of(Nvrtc::load(default_nvrtc_path()));
   StageTimes times;
@@ -71,7 +71,7 @@ absl::Status run_and_match(std::string_view device, const std::string& graph,
 void check_on_both(const std::string& graph, const v1::Plan& plan,
                    const std::vector<int64_t>& symbols = {}) {
   INFO(graph << fmt::format(" with symbols {}", symbols));
-  test_driver::reset();
+  virtual_gpu::reset();
   require_ok(run_and_match("sim", graph, plan, symbols));
   require_ok(run_and_match("cuda", graph, plan, symbols));
 }
@@ -87,7 +87,7 @@ TEST_CASE("a library step takes each layout of its operands as it lies") {
   const v1::Plan plan = plan_for(graph);
   REQUIRE((plan.steps_size() == 1 && plan.steps(0).has_matrix_product()));
   check_on_both(graph, plan);
-  const auto call = test_driver::statistics().products.at(0);
+  const auto call = virtual_gpu::statistics().products.at(0);
   CHECK(call.compute == (dtype == "F64" ? cublas::ComputeType::kF64 : cublas::ComputeType::kF32));
   CHECK_FALSE(call.may_reduce_in_16_bits);
 }
@@ -102,7 +102,7 @@ TEST_CASE("one library step serves every size, 0 and 1 included") {
     check_on_both(graph, plan, {code % 3, code / 3 % 3, code / 9 % 3, code / 27});
   }
   // The batches of the last share their right operand, and so are one product.
-  CHECK(test_driver::statistics().products.at(0).batches == 1);
+  CHECK(virtual_gpu::statistics().products.at(0).batches == 1);
 }
 
 TEST_CASE("a 16-bit product with a bias is rounded once") {
@@ -117,21 +117,21 @@ TEST_CASE("a 16-bit product with a bias is rounded once") {
 TEST_CASE("TF32 reaches cuBLAS only with permission, and sim shows its error") {
   const std::string graph = product_graph("F32", {"8", "64"}, {"64", "8"});
   const v1::Plan plan = plan_for(graph, {"gpu/tf32"});
-  test_driver::reset();
+  virtual_gpu::reset();
   require_ok(run_and_match("cuda", graph, plan));
-  CHECK(test_driver::statistics().products.at(0).compute == cublas::ComputeType::kF32FastTf32);
+  CHECK(virtual_gpu::statistics().products.at(0).compute == cublas::ComputeType::kF32FastTf32);
   CHECK_FALSE(run_and_match("sim", graph, plan).ok());
 }
 
 TEST_CASE("each device has one cuBLAS handle, made only for a plan that needs it") {
   const std::string graph = product_graph("F32", {"2", "3"}, {"3", "4"});
-  test_driver::reset();
+  virtual_gpu::reset();
   require_ok(run_and_match("cuda:0", graph, plan_for(graph, {"cpu"})));
-  CHECK(test_driver::statistics().cublas_handles == 0);
+  CHECK(virtual_gpu::statistics().cublas_handles == 0);
   for (const char* device : {"cuda:0", "cuda:1", "cuda:0", "cuda:1"}) {
     require_ok(run_and_match(device, graph, plan_for(graph)));
   }
-  CHECK(test_driver::statistics().cublas_handles == 2);
+  CHECK(virtual_gpu::statistics().cublas_handles == 2);
 }
 
 TEST_CASE("every result of cuBLAS is checked") {
@@ -139,8 +139,8 @@ TEST_CASE("every result of cuBLAS is checked") {
       GENERATE("cuCtxGetId", "cublasCreate_v2", "cublasSetMathMode", "cublasSetStream_v2",
                "cublasSetWorkspace_v2", "cublasGemmStridedBatchedEx_64");
   const std::string graph = product_graph("F32", {"2", "3"}, {"3", "4"});
-  test_driver::reset();
-  test_driver::fail(function, CUDA_ERROR_INVALID_VALUE);
+  virtual_gpu::reset();
+  virtual_gpu::fail(function, CUDA_ERROR_INVALID_VALUE);
   check_error(run_and_match("cuda", graph, plan_for(graph)), StatusCode::kInternal,
               function + " failed with CU");
 }
@@ -174,7 +174,7 @@ class Squarer {
 };
 
 TEST_CASE("streams and their capture") {
-  test_driver::reset();
+  virtual_gpu::reset();
   CUcontext context = nullptr;
   REQUIRE(cuInit(0) == CUDA_SUCCESS);
   REQUIRE(cuDevicePrimaryCtxRetain(&context, 0) == CUDA_SUCCESS);
@@ -199,7 +199,7 @@ TEST_CASE("streams and their capture") {
   SECTION("threads share the handle, each with its own stream") {
     const auto executable = load({});
     const Squarer second(*device);
-    const int slow_calls = test_driver::statistics().slow_calls;
+    const int slow_calls = virtual_gpu::statistics().slow_calls;
     std::array<absl::Status, 2> statuses;
     const auto repeat = [&](const Squarer* squarer, absl::Status* status) {
       for (int k = 0; k < 50; ++k) status->Update(squarer->run(*executable));
@@ -209,7 +209,7 @@ TEST_CASE("streams and their capture") {
       repeat(&first, statuses.data());
     }
     for (const absl::Status& status : statuses) require_ok(status);
-    CHECK(test_driver::statistics().slow_calls == slow_calls);
+    CHECK(virtual_gpu::statistics().slow_calls == slow_calls);
     CHECK(first.has_result());
     CHECK(second.has_result());
   }

@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 
 from kfuse import Error, Model
 
-TEST_DRIVER = Path(__file__).parents[3] / "build/release/test-driver"
+VIRTUAL_GPU = Path(__file__).parents[3] / "build/release/virtual-gpu"
 TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)
 X = np.float32([[1, 2, 3], [4, 5, 6]])
 ROWS = np.int64([3, 0])
@@ -102,7 +102,7 @@ def test_weights_are_read_once_from_the_models_own_folder(tmp_path, client, monk
         Model(tmp_path / "m.onnx", client=client).run(X, ROWS)
 
 
-def test_on_cuda_with_the_test_driver(tmp_path, kfuse):
+def test_on_cuda_with_the_virtual_gpu(tmp_path, kfuse):
     """The driver checks each call, and keeps its memory apart from the host's."""
     program = f"""if True:
         import kfuse, numpy
@@ -114,7 +114,7 @@ def test_on_cuda_with_the_test_driver(tmp_path, kfuse):
             print(error.code)
         print(model.run(x, {ROWS.tolist()})[0].tolist())
     """
-    variables = os.environ | kfuse.environment | {"LD_LIBRARY_PATH": str(TEST_DRIVER)}
+    variables = os.environ | kfuse.environment | {"LD_LIBRARY_PATH": str(VIRTUAL_GPU)}
     printed = subprocess.check_output([sys.executable, "-c", program], env=variables, text=True)
     out_of_range = 11
     assert printed == f"{out_of_range}\n{Y.tolist()}\n"

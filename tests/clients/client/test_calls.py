@@ -201,7 +201,7 @@ def test_a_request_names_the_version_of_the_driver(start_replica):
     replica = start_replica(*[fail(Code.INTERNAL)] * 100)
     variables = {
         "KFUSE_SERVER": replica.address,
-        "LD_LIBRARY_PATH": str(ROOT / "build/release/test-driver"),
+        "LD_LIBRARY_PATH": str(ROOT / "build/release/virtual-gpu"),
     }
     cli = Cli(**variables)
     cli.error("compile", SOFTMAX)

@@ -1,26 +1,26 @@
-// The `cuda` device against the test driver: loading, contexts, streams, capture and errors.
+// The `cuda` device against the virtual GPU: loading, contexts, streams, capture and errors.
 
 #include "clients/runtime/cuda_driver.h"
 #include "clients/runtime/tensor_run.h"
-#include "tests/clients/driver/test_driver.h"
 #include "tests/clients/runtime/plan_builder.h"
 #include "tests/testing.h"
+#include "tests/virtual_gpu/control.h"
 
 namespace kfuse::runtime {
 namespace {
 
 using absl::StatusCode;
-using test_driver::statistics;
 using testing::check_error;
 using testing::require_ok;
 using testing::value_of;
+using virtual_gpu::statistics;
 
 constexpr int64_t kCount = 100;
 
 // pipeline_plan, with its cubins made known to the driver.
 std::shared_ptr<const Plan> paired_plan(int arch = 90) {
   auto plan = value_of(open_message(pipeline_plan(arch)));
-  for (const Kernel& kernel : plan->kernels) test_driver::pair_cubin(kernel.cubin, kernel.ptx);
+  for (const Kernel& kernel : plan->kernels) virtual_gpu::pair_cubin(kernel.cubin, kernel.ptx);
   return plan;
 }
 
@@ -41,7 +41,7 @@ CUcontext current_context() {
 // A framework's side of things: a current context, a stream, and memory for pipeline_plan.
 struct Caller {
   explicit Caller(CUdevice gpu = 0) {
-    test_driver::reset();
+    virtual_gpu::reset();
     REQUIRE(cuInit(0) == CUDA_SUCCESS);
     REQUIRE(cuDevicePrimaryCtxRetain(&context, gpu) == CUDA_SUCCESS);
     REQUIRE(cuCtxPushCurrent(context) == CUDA_SUCCESS);
@@ -74,7 +74,7 @@ struct Caller {
 TEST_CASE("cuda loads the cubin where it can, and else the PTX") {
   const auto [gpu, arch, cubins] =
       GENERATE(std::tuple(90, 90, 2), std::tuple(86, 80, 2), std::tuple(90, 80, 0));
-  test_driver::reset({.gpus = {gpu}});
+  virtual_gpu::reset({.gpus = {gpu}});
   require_ok(run_pipeline(paired_plan(arch)));
   CHECK(statistics().cubins_loaded == cubins);
   CHECK(statistics().ptx_compiled == 2 - cubins);
@@ -83,14 +83,14 @@ TEST_CASE("cuda loads the cubin where it can, and else the PTX") {
 }
 
 TEST_CASE("cuda says why a machine cannot run a plan") {
-  test_driver::reset({.gpus = {80}});
+  virtual_gpu::reset({.gpus = {80}});
   check_error(run_pipeline(paired_plan()), StatusCode::kInvalidArgument, "this GPU is sm_80");
   check_error(open_device("cuda:1"), StatusCode::kUnavailable, "cannot use GPU 1");
-  test_driver::reset({.driver_version = 11'080});
+  virtual_gpu::reset({.driver_version = 11'080});
   CHECK(value_of(open_device("cuda"))->cuda_version() == "11.8");
   check_error(run_pipeline(paired_plan()), StatusCode::kUnavailable,
               "driver is too old for this plan: it supports CUDA 11.8");
-  test_driver::reset({.gpus = {}});
+  virtual_gpu::reset({.gpus = {}});
   check_error(open_device("cuda"), StatusCode::kUnavailable, "CUDA_ERROR_NO_DEVICE");
 }
 
@@ -127,7 +127,7 @@ TEST_CASE("a run on cuda only enqueues, on the caller's stream") {
 TEST_CASE("nothing is unloaded under a run that has not finished") {
   const Caller caller;
   const bool can_wait = GENERATE(true, false);
-  if (!can_wait) test_driver::fail("cuCtxSynchronize", CUDA_ERROR_INVALID_VALUE);
+  if (!can_wait) virtual_gpu::fail("cuCtxSynchronize", CUDA_ERROR_INVALID_VALUE);
   auto executable = value_of(caller.device->load(paired_plan()));
   require_ok(caller.run(*executable));
   executable.reset();
@@ -194,7 +194,7 @@ TEST_CASE("cuda reports a bad index once its kernel has finished, and never wait
   require_ok(executable->check_indices());
 }
 
-TEST_CASE("the test driver refuses what would spoil a real capture") {
+TEST_CASE("the virtual GPU refuses what would spoil a real capture") {
   const Caller caller;
   REQUIRE(cuStreamBeginCapture(caller.stream, CU_STREAM_CAPTURE_MODE_GLOBAL) == CUDA_SUCCESS);
   CUdeviceptr address = 0;
@@ -218,13 +218,13 @@ TEST_CASE("every result of the driver is checked") {
   for (const auto& [name, symbol] : functions) {
     if (name == "cuStreamIsCapturing") {
       const Caller caller;
-      test_driver::fail(symbol, CUDA_ERROR_INVALID_VALUE);
+      virtual_gpu::fail(symbol, CUDA_ERROR_INVALID_VALUE);
       check_error(caller.run(*value_of(caller.device->load(paired_plan()))), StatusCode::kInternal,
                   name);
       continue;
     }
-    test_driver::reset();
-    test_driver::fail(symbol, CUDA_ERROR_INVALID_VALUE);
+    virtual_gpu::reset();
+    virtual_gpu::fail(symbol, CUDA_ERROR_INVALID_VALUE);
     const auto plan = name.starts_with("cuMemHost")  ? value_of(open_message(choice_plan()))
                       : name == "cuFuncSetAttribute" ? value_of(open_message(staging_plan(16)))
                                                      : paired_plan();

@@ -1,12 +1,12 @@
-// What every device must do, and what only `sim` checks. `cuda` runs on the test driver.
+// What every device must do, and what only `sim` checks. `cuda` runs on the virtual GPU.
 
 #include <thread>
 
 #include "clients/runtime/steps.h"
 #include "clients/runtime/tensor_run.h"
-#include "tests/clients/driver/test_driver.h"
 #include "tests/clients/runtime/plan_builder.h"
 #include "tests/testing.h"
+#include "tests/virtual_gpu/control.h"
 
 // The program's own allocation functions, which count. Inlined, GCC would take them for a mismatch.
 static thread_local int allocations = 0;
@@ -36,7 +36,7 @@ using Tensors = std::vector<Tensor>;
 
 // Runs the calling test once on each device.
 std::unique_ptr<Device> each_device() {
-  test_driver::reset();
+  virtual_gpu::reset();
   return value_of(open_device(GENERATE("sim", "cuda")));
 }
 
@@ -121,7 +121,7 @@ TEST_CASE("a launch has the dynamic shared memory that it asks for") {
 TEST_CASE("an index that is out of range is reported") {
   check_error(run_message(*each_device(), choice_plan(), {floats({1, 2, 5, 4, 0})}),
               StatusCode::kOutOfRange, "met an index that is out of range");
-  CHECK(test_driver::statistics().live_allocations == 0);
+  CHECK(virtual_gpu::statistics().live_allocations == 0);
 }
 
 TEST_CASE("host tensors take the plan's strides on the way in, and lose them on the way out") {

@@ -1,27 +1,22 @@
-// The test driver's entry points for memory. Device addresses are the simulator's, so the host
+// The driver's entry points for memory. Device addresses are the simulator's, so the host
 // cannot use one by mistake.
 
 #include <cstring>
 
 #include "support/status.h"
-#include "tests/clients/driver/model.h"
+#include "tests/virtual_gpu/model.h"
 
-namespace kfuse::test_driver {
+namespace kfuse::virtual_gpu {
 namespace {
 
-constexpr size_t kAllocationAlignment = 256;
-constexpr size_t kLargestAllocation = size_t{1} << 30;
-
 bool is_allocated(const Driver& driver, CUdeviceptr address, size_t bytes) {
-  auto block = driver.allocations.upper_bound(address);
-  if (block == driver.allocations.begin()) return false;
-  --block;
-  return address + bytes <= block->first + block->second.size() - kAllocationAlignment;
+  return driver.host_address(address, bytes) != nullptr;
 }
 
 template <typename Element>
 CUresult fill_async(const char* function, CUdeviceptr address, Element value, size_t count,
                     CUstream stream) {
+  if (launches_nothing()) return CUDA_SUCCESS;
   return serve(function, Needs::kContext, [&](Driver& driver) {
     KFUSE_DRIVER_REQUIRE(address % sizeof value == 0, CUDA_ERROR_INVALID_VALUE);
     KFUSE_DRIVER_REQUIRE(is_allocated(driver, address, count * sizeof value),
@@ -33,10 +28,10 @@ CUresult fill_async(const char* function, CUdeviceptr address, Element value, si
 }
 
 }  // namespace
-}  // namespace kfuse::test_driver
+}  // namespace kfuse::virtual_gpu
 
 using namespace kfuse;
-using namespace kfuse::test_driver;
+using namespace kfuse::virtual_gpu;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
@@ -44,17 +39,14 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return serve(__func__, Needs::kContext, [&](Driver& driver) {
     KFUSE_DRIVER_REQUIRE(address != nullptr && bytes != 0, CUDA_ERROR_INVALID_VALUE);
     KFUSE_DRIVER_TRY(driver.admit_unsafe_call());
-    KFUSE_DRIVER_REQUIRE(bytes <= kLargestAllocation, CUDA_ERROR_OUT_OF_MEMORY);
-    std::vector<char> block(bytes + kAllocationAlignment);
-    void* start = block.data();
-    size_t room = block.size();
-    std::align(kAllocationAlignment, bytes, start, room);
+    KFUSE_DRIVER_REQUIRE(bytes <= kMemoryBytes, CUDA_ERROR_OUT_OF_MEMORY);
+    Pages pages(bytes);
     // Its bytes may be read: a copy to the host takes in the gaps of a strided tensor.
     const absl::StatusOr<sim::Address> mapped =
-        driver.memory.map("an allocation", start, bytes, sim::Access::kInitialized);
+        driver.memory.map("an allocation", pages.bytes().data(), bytes, sim::Access::kInitialized);
     KFUSE_DRIVER_REQUIRE(mapped.ok(), CUDA_ERROR_OUT_OF_MEMORY);
-    std::ranges::fill(block, '\xa5');
-    driver.allocations[*mapped] = std::move(block);
+    if (!driver.machine.is_null) std::ranges::fill(pages.bytes(), '\xa5');
+    driver.allocations.emplace(*mapped, std::move(pages));
     *address = *mapped;
     ++driver.statistics.live_allocations;
     return CUDA_SUCCESS;
@@ -116,33 +108,63 @@ CUresult cuMemFreeHost(void* pointer) {
   });
 }
 
-// Returns once the bytes are staged, as a copy from pageable memory may.
-CUresult cuMemcpyHtoD(CUdeviceptr destination, const void* source, size_t bytes) {
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  return serve(__func__, Needs::kInit, [&](Driver& driver) {
+    KFUSE_DRIVER_REQUIRE(
+        attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER && is_allocated(driver, address, 0),
+        CUDA_ERROR_INVALID_VALUE);
+    return answer(static_cast<CUdeviceptr*>(value), address);
+  });
+}
+
+// Returns once the bytes are staged, as a copy from pageable memory may. A graph reads them anew
+// at each replay.
+CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void* source, size_t bytes,
+                           CUstream stream) {
+  if (launches_nothing()) return CUDA_SUCCESS;
   return serve(__func__, Needs::kContext, [&](Driver& driver) {
     KFUSE_DRIVER_REQUIRE(is_allocated(driver, destination, bytes), CUDA_ERROR_INVALID_VALUE);
-    KFUSE_DRIVER_TRY(driver.admit_unsafe_call());
-    std::string staged(static_cast<const char*>(source), bytes);
-    return driver.enqueue(nullptr, [&driver, destination, staged = std::move(staged)] {
-      KFUSE_ASSIGN_OR_RETURN(const auto target, driver.memory.write(destination, staged.size()));
-      std::memcpy(target.data(), staged.data(), staged.size());
+    KFUSE_DRIVER_TRY(driver.find_stream(stream));
+    std::string staged(static_cast<const char*>(source), stream->capture ? 0 : bytes);
+    return driver.enqueue(stream, [=, &driver, staged = std::move(staged)] {
+      KFUSE_ASSIGN_OR_RETURN(const auto target, driver.memory.write(destination, bytes));
+      std::memcpy(target.data(), staged.empty() ? source : staged.data(), bytes);
       return absl::OkStatus();
     });
   });
 }
 
-CUresult cuMemcpyDtoH(void* destination, CUdeviceptr source, size_t bytes) {
-  return serve(__func__, Needs::kContext, [&](Driver& driver) {
-    KFUSE_DRIVER_TRY(driver.admit_unsafe_call());
-    KFUSE_DRIVER_TRY(driver.synchronize(nullptr));
-    const auto data = driver.memory.read(source, bytes);
-    KFUSE_DRIVER_REQUIRE(data.ok(), CUDA_ERROR_INVALID_VALUE);
-    std::memcpy(destination, data->data(), bytes);
+CUresult cuMemcpyHtoD(CUdeviceptr destination, const void* source, size_t bytes) {
+  KFUSE_DRIVER_TRY(serve(__func__, Needs::kContext, &Driver::admit_unsafe_call));
+  return cuMemcpyHtoDAsync(destination, source, bytes, nullptr);
+}
+
+// Returns once the bytes have arrived, as a copy to pageable memory does.
+CUresult cuMemcpyDtoHAsync(void* destination, CUdeviceptr source, size_t bytes, CUstream stream) {
+  if (launches_nothing()) {
+    std::memset(destination, 0, bytes);
     return CUDA_SUCCESS;
+  }
+  return serve(__func__, Needs::kContext, [&](Driver& driver) {
+    KFUSE_DRIVER_REQUIRE(is_allocated(driver, source, bytes), CUDA_ERROR_INVALID_VALUE);
+    KFUSE_DRIVER_TRY(driver.enqueue(stream, [=, &driver] {
+      KFUSE_ASSIGN_OR_RETURN(const auto data, driver.memory.read(source, bytes));
+      std::memcpy(destination, data.data(), bytes);
+      return absl::OkStatus();
+    }));
+    return driver.flush(stream);
   });
+}
+
+CUresult cuMemcpyDtoH(void* destination, CUdeviceptr source, size_t bytes) {
+  KFUSE_DRIVER_TRY(serve(__func__, Needs::kContext, &Driver::admit_unsafe_call));
+  KFUSE_DRIVER_TRY(cuMemcpyDtoHAsync(destination, source, bytes, nullptr));
+  return cuStreamSynchronize(nullptr);
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr destination, CUdeviceptr source, size_t bytes,
                            CUstream stream) {
+  if (launches_nothing()) return CUDA_SUCCESS;
   return serve(__func__, Needs::kContext, [&](Driver& driver) {
     KFUSE_DRIVER_REQUIRE(
         is_allocated(driver, destination, bytes) && is_allocated(driver, source, bytes),

@@ -3,17 +3,17 @@
 
 #include "support/scalar.h"
 #include "support/status.h"
-#include "tests/clients/driver/model.h"
+#include "tests/virtual_gpu/model.h"
 
 namespace kfuse::cublas {
 namespace {
 
-using test_driver::Driver;
+using virtual_gpu::Driver;
 
-// The body of an entry point. A failure that test_driver::fail() asks for is kExecutionFailed.
+// The body of an entry point. A failure that virtual_gpu::fail() asks for is kExecutionFailed.
 Status serve_cublas(std::string_view function, const std::function<Status(Driver&)>& body) {
   Status status = Status::kExecutionFailed;
-  test_driver::serve(function, test_driver::Needs::kContext, [&](Driver& driver) {
+  virtual_gpu::serve(function, virtual_gpu::Needs::kContext, [&](Driver& driver) {
     status = body(driver);
     return CUDA_SUCCESS;
   });
@@ -23,9 +23,10 @@ Status serve_cublas(std::string_view function, const std::function<Status(Driver
 // A handle is tied to the context that was current when it was made.
 Status serve_handle(std::string_view function, Handle handle,
                     const std::function<Status(Driver&)>& body) {
+  if (virtual_gpu::is_null()) return Status::kSuccess;
   return serve_cublas(function, [&](Driver& driver) {
     const bool is_usable =
-        test_driver::holds(driver.cublas_handles, handle) && handle->context == driver.current();
+        virtual_gpu::holds(driver.cublas_handles, handle) && handle->context == driver.current();
     return is_usable ? body(driver) : Status::kNotInitialized;
   });
 }
@@ -178,6 +179,7 @@ Status cublasGemmStridedBatchedEx_64(Handle handle, Operation a_op, Operation b_
                                      long long b_stride, const void* beta, CUdeviceptr c,
                                      DataType c_type, int64_t c_leading, long long c_stride,
                                      int64_t batches, ComputeType compute, Algorithm algorithm) {
+  if (virtual_gpu::launches_nothing()) return Status::kSuccess;
   return serve_handle(__func__, handle, [&](Driver& driver) {
     KFUSE_DRIVER_REQUIRE(supports(dtype_of(a_type), dtype_of(b_type), dtype_of(c_type), compute) &&
                              algorithm == Algorithm::kDefault,

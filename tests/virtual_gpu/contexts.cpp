@@ -1,98 +1,10 @@
-// The test driver's entry points for errors, devices, contexts, streams and graphs.
+// The driver's entry points for contexts, streams and graphs.
 
-#include "tests/clients/driver/model.h"
+#include "tests/virtual_gpu/model.h"
 
-namespace kfuse::test_driver {
-namespace {
-
-const char* error_name(CUresult error) {
-#define KFUSE_ERROR_CASE(name) \
-  case name: return #name
-  switch (error) {
-    KFUSE_ERROR_CASE(CUDA_ERROR_ILLEGAL_ADDRESS);
-    KFUSE_ERROR_CASE(CUDA_ERROR_INVALID_CONTEXT);
-    KFUSE_ERROR_CASE(CUDA_ERROR_INVALID_DEVICE);
-    KFUSE_ERROR_CASE(CUDA_ERROR_INVALID_HANDLE);
-    KFUSE_ERROR_CASE(CUDA_ERROR_INVALID_PTX);
-    KFUSE_ERROR_CASE(CUDA_ERROR_INVALID_VALUE);
-    KFUSE_ERROR_CASE(CUDA_ERROR_NOT_FOUND);
-    KFUSE_ERROR_CASE(CUDA_ERROR_NO_DEVICE);
-    KFUSE_ERROR_CASE(CUDA_ERROR_OUT_OF_MEMORY);
-    KFUSE_ERROR_CASE(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-    KFUSE_ERROR_CASE(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    default: return nullptr;
-  }
-#undef KFUSE_ERROR_CASE
-}
-
-CUcontext context_of(Driver& driver, CUdevice device) {
-  if (device < 0 || device >= std::ssize(driver.contexts)) return nullptr;
-  return &*std::next(driver.contexts.begin(), device);
-}
-
-template <typename Value>
-CUresult answer(Value* result, std::type_identity_t<Value> value) {
-  KFUSE_DRIVER_REQUIRE(result != nullptr, CUDA_ERROR_INVALID_VALUE);
-  *result = value;
-  return CUDA_SUCCESS;
-}
-
-}  // namespace
-}  // namespace kfuse::test_driver
-
-using namespace kfuse::test_driver;
+using namespace kfuse::virtual_gpu;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-
-CUresult cuGetErrorName(CUresult error, const char** name) {
-  *name = error_name(error);
-  return *name != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult cuGetErrorString(CUresult error, const char** text) {
-  *text = error_name(error) != nullptr ? "refused by the test driver" : nullptr;
-  return *text != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult cuInit(unsigned flags) {
-  return serve(__func__, Needs::kNothing, [&](Driver& driver) {
-    KFUSE_DRIVER_REQUIRE(flags == 0, CUDA_ERROR_INVALID_VALUE);
-    KFUSE_DRIVER_REQUIRE(!driver.contexts.empty(), CUDA_ERROR_NO_DEVICE);
-    driver.is_initialized = true;
-    return CUDA_SUCCESS;
-  });
-}
-
-CUresult cuDriverGetVersion(int* version) {
-  return serve(__func__, Needs::kNothing,
-               [&](Driver& driver) { return answer(version, driver.machine.driver_version); });
-}
-
-CUresult cuDeviceGet(CUdevice* device, int ordinal) {
-  return serve(__func__, Needs::kInit, [&](Driver& driver) {
-    KFUSE_DRIVER_REQUIRE(context_of(driver, ordinal) != nullptr, CUDA_ERROR_INVALID_DEVICE);
-    return answer(device, ordinal);
-  });
-}
-
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  return serve(__func__, Needs::kInit, [&](Driver& driver) {
-    CUcontext context = context_of(driver, device);
-    KFUSE_DRIVER_REQUIRE(context != nullptr, CUDA_ERROR_INVALID_DEVICE);
-    switch (attribute) {
-      case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return answer(value, context->arch / 10);
-      case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return answer(value, context->arch % 10);
-      default: return CUDA_ERROR_INVALID_VALUE;
-    }
-  });
-}
-
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
-  return serve(__func__, Needs::kInit, [&](Driver& driver) {
-    KFUSE_DRIVER_REQUIRE(context_of(driver, device) != nullptr, CUDA_ERROR_INVALID_DEVICE);
-    return answer(context, context_of(driver, device));
-  });
-}
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
   return serve(__func__, Needs::kInit,
@@ -109,6 +21,16 @@ CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
     if (context == nullptr) context = driver.current();
     KFUSE_DRIVER_REQUIRE(holds(driver.contexts, context), CUDA_ERROR_INVALID_CONTEXT);
     return answer(id, context->id);
+  });
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  return serve(__func__, Needs::kInit, [&](Driver& driver) {
+    KFUSE_DRIVER_REQUIRE(context == nullptr || holds(driver.contexts, context),
+                         CUDA_ERROR_INVALID_CONTEXT);
+    if (driver.current() != nullptr) driver.thread().contexts.pop_back();
+    if (context != nullptr) driver.thread().contexts.push_back(context);
+    return CUDA_SUCCESS;
   });
 }
 
@@ -168,7 +90,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   return serve(__func__, Needs::kContext, [&](Driver& driver) {
     KFUSE_DRIVER_REQUIRE(holds(driver.streams, stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     KFUSE_DRIVER_REQUIRE(!stream->capture, CUDA_ERROR_ILLEGAL_STATE);
-    stream->capture = {mode};
+    stream->capture = {mode, ++driver.captures_begun};
     return CUDA_SUCCESS;
   });
 }
@@ -199,11 +121,22 @@ CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned lon
   });
 }
 
+// It replays at once, so that the host's work in the graph is done on the caller's thread.
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  if (launches_nothing()) return CUDA_SUCCESS;
   return serve(__func__, Needs::kContext, [&](Driver& driver) {
     KFUSE_DRIVER_REQUIRE(holds(driver.executable_graphs, executable), CUDA_ERROR_INVALID_VALUE);
     for (const Work& node : executable->nodes) KFUSE_DRIVER_TRY(driver.enqueue(stream, node));
-    return CUDA_SUCCESS;
+    return driver.flush(stream);
+  });
+}
+
+CUresult virtual_gpu_perform(CUstream stream, bool (*work)()) {
+  return serve(__func__, Needs::kContext, [&](Driver& driver) {
+    KFUSE_DRIVER_TRY(driver.enqueue(stream, [work] {
+      return without_lock(work) ? absl::OkStatus() : absl::AbortedError("the host's work failed");
+    }));
+    return driver.flush(stream);
   });
 }
 

@@ -1,20 +1,59 @@
-#include "tests/clients/driver/model.h"
+#include "tests/virtual_gpu/model.h"
 
-namespace kfuse::test_driver {
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <atomic>
+#include <cstdlib>
+
+#include "support/environment.h"
+
+namespace kfuse::virtual_gpu {
 namespace {
+
+Machine machine_of_environment() {
+  const std::string arch = environment_variable("KFUSE_VIRTUAL_GPU_ARCH");
+  if (arch.empty()) return {};
+  return {.gpus = {std::stoi(arch)},
+          .driver_version = CUDA_VERSION,
+          .is_null = environment_variable("KFUSE_VIRTUAL_GPU") == "null"};
+}
 
 struct Process {
   std::mutex mutex;
-  std::optional<Driver> driver{Machine{}};
+  std::optional<Driver> driver{machine_of_environment()};
+  // The machine's, for threads that do not hold the lock.
+  std::atomic<bool> is_null = driver->machine.is_null;
+  std::atomic<int64_t> launches = 0;
 };
 
 // Never destroyed, since the driver may be called at exit.
 Process& process() {
-  static auto* const kProcess = new Process;
+  static auto* const kProcess = [] {
+    pthread_atfork([] { process().mutex.lock(); }, [] { process().mutex.unlock(); },
+                   [] {
+                     process().driver->is_forked = process().driver->is_initialized;
+                     process().mutex.unlock();
+                   });
+    return new Process;
+  }();
   return *kProcess;
 }
 
+thread_local bool is_thread_muted = false;
+thread_local int64_t thread_launches = 0;
+
 }  // namespace
+
+Pages::Pages(size_t bytes) {
+  void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start != MAP_FAILED) bytes_ = {static_cast<char*>(start), bytes};
+}
+
+Pages::~Pages() {
+  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+}
 
 Driver::Driver(Machine given) : machine(std::move(given)) {
   static uint64_t contexts_made = 0;
@@ -26,8 +65,16 @@ Driver::Driver(Machine given) : machine(std::move(given)) {
   }
 }
 
+char* Driver::host_address(CUdeviceptr address, size_t bytes) const {
+  auto block = allocations.upper_bound(address);
+  if (block == allocations.begin()) return nullptr;
+  const auto& [start, pages] = *--block;
+  const bool fits = address + bytes <= start + pages.bytes().size();
+  return fits ? pages.bytes().data() + (address - start) : nullptr;
+}
+
 CUresult Driver::find_stream(CUstream& handle) {
-  if (handle != nullptr && handle != CU_STREAM_LEGACY) {
+  if (handle != nullptr && handle != CU_STREAM_LEGACY && handle != &current()->null_stream) {
     const bool is_ours = holds(streams, handle) && handle->context == current();
     return is_ours ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
   }
@@ -70,9 +117,18 @@ CUresult Driver::drain(const std::function<bool(CUstream)>& wanted) {
       context.pending.emplace_back(stream, std::move(work));
     } else if (const absl::Status status = work(); !status.ok()) {
       statistics.fault = std::string(status.message());
-      return context.fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+      // A process on the virtual GPU has no other way to learn the cause.
+      fmt::print(stderr, "virtual GPU: {}\n", statistics.fault);
+      return context.fault =
+                 absl::IsAborted(status) ? CUDA_ERROR_ASSERT : CUDA_ERROR_ILLEGAL_ADDRESS;
     }
   }
+  return CUDA_SUCCESS;
+}
+
+CUresult Driver::flush(CUstream handle) {
+  KFUSE_DRIVER_TRY(find_stream(handle));
+  if (!handle->capture) synchronize(handle);
   return CUDA_SUCCESS;
 }
 
@@ -92,13 +148,13 @@ CUresult Driver::admit_unsafe_call() {
   return CUDA_SUCCESS;
 }
 
-CUresult serve(std::string_view function, Needs needs,
-               const std::function<CUresult(Driver&)>& body) {
+CUresult serve(std::string_view function, Needs needs, absl::FunctionRef<CUresult(Driver&)> body) {
   const std::lock_guard lock(process().mutex);
   Driver& driver = *process().driver;
   if (const auto failure = driver.failures.find(function); failure != driver.failures.end()) {
     return failure->second;
   }
+  KFUSE_DRIVER_REQUIRE(!driver.is_forked, CUDA_ERROR_NOT_INITIALIZED);
   KFUSE_DRIVER_REQUIRE(needs == Needs::kNothing || driver.is_initialized,
                        CUDA_ERROR_NOT_INITIALIZED);
   if (needs == Needs::kContext) {
@@ -108,8 +164,24 @@ CUresult serve(std::string_view function, Needs needs,
   return body(driver);
 }
 
+bool without_lock(bool (*work)()) {
+  process().mutex.unlock();
+  const bool has_succeeded = work();
+  process().mutex.lock();
+  return has_succeeded;
+}
+
+bool is_null() { return is_thread_muted || process().is_null; }
+
+bool launches_nothing() {
+  ++thread_launches;
+  ++process().launches;
+  return is_null();
+}
+
 void reset(Machine machine) {
   const std::lock_guard lock(process().mutex);
+  process().is_null = machine.is_null;
   process().driver.emplace(std::move(machine));
 }
 
@@ -128,4 +200,19 @@ Statistics statistics() {
   return process().driver->statistics;
 }
 
-}  // namespace kfuse::test_driver
+}  // namespace kfuse::virtual_gpu
+
+using namespace kfuse::virtual_gpu;
+
+int64_t virtual_gpu_launches() { return process().launches; }
+
+int64_t virtual_gpu_thread_launches() { return thread_launches; }
+
+void virtual_gpu_mute(bool is_muted) { is_thread_muted = is_muted; }
+
+bool virtual_gpu_is_muted() { return is_thread_muted; }
+
+void* virtual_gpu_host_address(CUdeviceptr address) {
+  const std::lock_guard lock(process().mutex);
+  return process().driver->host_address(address, 0);
+}

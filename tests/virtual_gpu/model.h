@@ -1,5 +1,7 @@
-// The state of the test driver, and the rules of streams and their capture.
+// The state of the virtual GPU, and the rules of streams and their capture.
 #pragma once
+
+#include <absl/functional/function_ref.h>
 
 #include <deque>
 #include <functional>
@@ -11,23 +13,23 @@
 #include <thread>
 
 #include "clients/sim/simulator.h"
-#include "tests/clients/driver/test_driver.h"
+#include "tests/virtual_gpu/control.h"
 
 #define KFUSE_DRIVER_REQUIRE(condition, error) \
   if (const bool kfuse_holds = bool(condition); !kfuse_holds) return (error)
 #define KFUSE_DRIVER_TRY(...) \
   if (const CUresult kfuse_result = (__VA_ARGS__); kfuse_result != CUDA_SUCCESS) return kfuse_result
 
-namespace kfuse::test_driver {
+namespace kfuse::virtual_gpu {
 
 using Work = std::function<absl::Status()>;
 
-}  // namespace kfuse::test_driver
+}  // namespace kfuse::virtual_gpu
 
 // NOLINTBEGIN(readability-identifier-naming): cuda.h names these.
 
 struct CUgraph_st {
-  std::vector<kfuse::test_driver::Work> nodes;
+  std::vector<kfuse::virtual_gpu::Work> nodes;
 };
 
 struct CUgraphExec_st : CUgraph_st {};
@@ -35,6 +37,7 @@ struct CUgraphExec_st : CUgraph_st {};
 struct CUstream_st {
   struct Capture {
     CUstreamCaptureMode mode;
+    uint64_t id;
     std::thread::id thread = std::this_thread::get_id();
     bool is_invalidated = false;
     CUgraph_st graph;
@@ -51,15 +54,17 @@ struct CUctx_st {
   int arch;
   // Not used again, even after a reset.
   uint64_t id;
+  bool is_retained = false;
   CUstream_st null_stream{this};
-  std::deque<std::pair<CUstream, kfuse::test_driver::Work>> pending;
+  std::deque<std::pair<CUstream, kfuse::virtual_gpu::Work>> pending;
   // A fault spoils its context for good.
   CUresult fault = CUDA_SUCCESS;
 };
 
 struct CUmod_st {
   CUcontext context;
-  kfuse::sim::Module code;
+  // None if the machine was null when it was loaded.
+  std::optional<kfuse::sim::Module> code;
   bool is_loaded = true;
 };
 
@@ -83,7 +88,34 @@ struct kfuse::cublas::Context {
   size_t workspace_bytes = 0;
 };
 
-namespace kfuse::test_driver {
+namespace kfuse::virtual_gpu {
+
+// What NVIDIA publishes of a card of some architecture.
+struct Card {
+  int multiprocessors;
+  int threads_per_multiprocessor;
+  // With the opt-in. A multiprocessor has 1 KiB more from sm_80.
+  int shared_bytes_per_block;
+  int l2_bytes;
+};
+
+Card card_of(int arch);
+
+inline constexpr size_t kMemoryBytes = size_t{80} << 30;
+
+// Anonymous pages, which cost nothing until they are touched.
+class Pages {
+ public:
+  explicit Pages(size_t bytes);
+  Pages(Pages&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  ~Pages();
+
+  // Empty if the system refused.
+  std::span<char> bytes() const { return bytes_; }
+
+ private:
+  std::span<char> bytes_;
+};
 
 struct ThreadState {
   std::vector<CUcontext> contexts;
@@ -97,12 +129,14 @@ struct Driver {
   Machine machine;
   Statistics statistics;
   bool is_initialized = false;
+  // The process was forked from one that had initialised the driver, and so cannot use it.
+  bool is_forked = false;
   std::map<std::string, CUresult, std::less<>> failures;
   // Each cubin, and its PTX.
   std::map<std::string, std::string> cubins;
 
   sim::Memory memory;
-  std::map<CUdeviceptr, std::vector<char>> allocations;
+  std::map<CUdeviceptr, Pages> allocations;
   struct HostAllocation {
     std::vector<char> bytes;
     // 0 if it is not mapped.
@@ -114,6 +148,7 @@ struct Driver {
   std::list<CUstream_st> streams;
   std::list<CUmod_st> modules;
   std::list<CUfunc_st> functions;
+  uint64_t captures_begun = 0;
   std::list<CUgraph_st> graphs;
   std::list<CUgraphExec_st> executable_graphs;
   std::list<cublas::Context> cublas_handles;
@@ -121,6 +156,8 @@ struct Driver {
   ThreadState& thread() { return threads[std::this_thread::get_id()]; }
   CUcontext current() { return thread().contexts.empty() ? nullptr : thread().contexts.back(); }
 
+  // The host's bytes behind a range of one allocation, or null.
+  char* host_address(CUdeviceptr address, size_t bytes) const;
   // The stream of the current context that `handle` stands for, if it may be used now.
   CUresult find_stream(CUstream& handle);
   // Records `work` if the stream is being captured.
@@ -128,6 +165,8 @@ struct Driver {
   CUresult synchronize(CUstream handle);
   // Does the current context's pending work on the streams that `wanted` accepts.
   CUresult drain(const std::function<bool(CUstream)>& wanted);
+  // Does the stream's pending work now. Only a later call reports a fault of it.
+  CUresult flush(CUstream handle);
   // Admits a call that allocates, frees, loads or waits, unless a capture forbids it.
   CUresult admit_unsafe_call();
 };
@@ -140,7 +179,21 @@ bool holds(const std::list<Object>& objects, const Object* handle) {
 enum class Needs { kNothing, kInit, kContext };
 
 // The body of an entry point, run under the driver's lock.
-CUresult serve(std::string_view function, Needs needs,
-               const std::function<CUresult(Driver&)>& body);
+CUresult serve(std::string_view function, Needs needs, absl::FunctionRef<CUresult(Driver&)> body);
 
-}  // namespace kfuse::test_driver
+// For Work that may call the driver.
+bool without_lock(bool (*work)());
+
+// Whether work that this thread issues does nothing.
+bool is_null();
+// Counts a kernel, a copy, a fill or a library call, and gives is_null().
+bool launches_nothing();
+
+template <typename Value>
+CUresult answer(Value* result, std::type_identity_t<Value> value) {
+  KFUSE_DRIVER_REQUIRE(result != nullptr, CUDA_ERROR_INVALID_VALUE);
+  *result = value;
+  return CUDA_SUCCESS;
+}
+
+}  // namespace kfuse::virtual_gpu

@@ -1,6 +1,6 @@
-// A stand-in for libcuda.so.1 and libcublas.so.13: it checks each call as NVIDIA documents, and
-// runs kernels on the simulator. This header is its control panel. A program that only finds it on
-// LD_LIBRARY_PATH gets the default Machine.
+// The virtual GPU (docs/virtual-gpu.md) is one library that stands in for the CUDA driver, the CUDA
+// runtime, cuBLAS and cuDNN. It checks each call of the driver as NVIDIA documents, and runs
+// kernels on the simulator. This header is its control panel.
 //
 // Work waits on its stream until something synchronises with it. Where the documentation leaves the
 // driver a choice, this one takes the less forgiving. It may be used from any thread.
@@ -14,12 +14,15 @@
 
 #include "clients/runtime/cublas_api.h"
 
-namespace kfuse::test_driver {
+namespace kfuse::virtual_gpu {
 
+// A process starts with the machine that scripts/virtual-gpu describes, or else with the default.
 struct Machine {
   // The architecture of each GPU.
   std::vector<int> gpus = {90, 80};
   int driver_version = 99'000;
+  // Kernels, copies and fills are counted and do nothing, and a copy to the host gives zeros.
+  bool is_null = false;
 };
 
 struct Statistics {
@@ -52,6 +55,27 @@ void fail(std::string function, CUresult result);
 
 Statistics statistics();
 
-}  // namespace kfuse::test_driver
+}  // namespace kfuse::virtual_gpu
+
+// For Python.
+extern "C" {
+
+// The kernels, copies, fills and library calls that the host has issued. A graph's replay is one.
+int64_t virtual_gpu_launches();
+// Those of the calling thread.
+int64_t virtual_gpu_thread_launches();
+
+// Makes the machine null for the calling thread, or takes that back.
+void virtual_gpu_mute(bool is_muted);
+bool virtual_gpu_is_muted();
+
+// The host's bytes behind a device address.
+void* virtual_gpu_host_address(CUdeviceptr address);
+
+// Gives a stream work that the host does, which is a fault of the context if it returns false. It
+// is done at once, after the stream's earlier work, or under capture at each replay.
+CUresult virtual_gpu_perform(CUstream stream, bool (*work)());
+
+}  // extern "C"
 
 #pragma GCC visibility pop

@@ -1,12 +1,12 @@
-// The test driver's entry points for modules and launches.
+// The driver's entry points for modules and launches.
 
 #include <algorithm>
 #include <charconv>
 
 #include "support/status.h"
-#include "tests/clients/driver/model.h"
+#include "tests/virtual_gpu/model.h"
 
-namespace kfuse::test_driver {
+namespace kfuse::virtual_gpu {
 namespace {
 
 // The integer that follows the first `label` in `text`, or 0. Leaves `text` at its end.
@@ -74,15 +74,6 @@ CUresult finish_loading(Driver& driver, CUfunction function) {
   return CUDA_SUCCESS;
 }
 
-// CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, from the programming guide's table.
-int shared_bytes_per_block(int arch) {
-  const int kibibytes = arch / 10 >= 9 && arch / 10 <= 11 ? 227
-                        : arch == 80 || arch == 87        ? 163
-                        : arch > 80                       ? 99
-                                                          : 64;
-  return kibibytes * 1024;
-}
-
 bool is_within_limits(const sim::LaunchShape& shape) {
   const auto fits = [](sim::Dim3 size, sim::Dim3 most) {
     return size.x - 1 < most.x && size.y - 1 < most.y && size.z - 1 < most.z;
@@ -97,14 +88,14 @@ absl::Status run_kernel(Driver& driver, const CUfunc_st& function, const sim::La
   std::vector<const void*> parameters;
   parameters.reserve(values.size());
   for (const std::string& value : values) parameters.push_back(value.data());
-  return function.module->code.launch(function.name, shape, parameters, driver.memory).status();
+  return function.module->code->launch(function.name, shape, parameters, driver.memory).status();
 }
 
 }  // namespace
-}  // namespace kfuse::test_driver
+}  // namespace kfuse::virtual_gpu
 
 using namespace kfuse;
-using namespace kfuse::test_driver;
+using namespace kfuse::virtual_gpu;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
@@ -114,11 +105,15 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     KFUSE_DRIVER_TRY(driver.admit_unsafe_call());
     std::string_view ptx = static_cast<const char*>(image);
     const bool is_cubin = ptx.starts_with("\177ELF");
-    KFUSE_DRIVER_TRY(is_cubin ? admit_cubin(driver, static_cast<const char*>(image), ptx)
-                              : admit_ptx(driver, ptx));
-    absl::StatusOr<sim::Module> code = sim::Module::parse(ptx);
-    KFUSE_DRIVER_REQUIRE(code.ok(), CUDA_ERROR_INVALID_PTX);
-    driver.modules.push_back({driver.current(), *std::move(code)});
+    std::optional<sim::Module> code;
+    if (!is_null()) {
+      KFUSE_DRIVER_TRY(is_cubin ? admit_cubin(driver, static_cast<const char*>(image), ptx)
+                                : admit_ptx(driver, ptx));
+      absl::StatusOr<sim::Module> parsed = sim::Module::parse(ptx);
+      KFUSE_DRIVER_REQUIRE(parsed.ok(), CUDA_ERROR_INVALID_PTX);
+      code = *std::move(parsed);
+    }
+    driver.modules.push_back({driver.current(), std::move(code)});
     *module = &driver.modules.back();
     ++(is_cubin ? driver.statistics.cubins_loaded : driver.statistics.ptx_compiled);
     ++driver.statistics.live_modules;
@@ -140,7 +135,8 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   return serve(__func__, Needs::kContext, [&](Driver& driver) {
     KFUSE_DRIVER_REQUIRE(function != nullptr && name != nullptr && is_usable(driver, module),
                          CUDA_ERROR_INVALID_VALUE);
-    absl::StatusOr<std::vector<size_t>> sizes = module->code.parameter_sizes(name);
+    absl::StatusOr<std::vector<size_t>> sizes =
+        module->code ? module->code->parameter_sizes(name) : std::vector<size_t>();
     KFUSE_DRIVER_REQUIRE(sizes.ok(), CUDA_ERROR_NOT_FOUND);
     driver.functions.push_back({module, name, *std::move(sizes)});
     *function = &driver.functions.back();
@@ -158,7 +154,8 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
   return serve(__func__, Needs::kContext, [&](Driver& driver) {
     KFUSE_DRIVER_TRY(finish_loading(driver, function));
     KFUSE_DRIVER_REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES &&
-                             value >= 0 && value <= shared_bytes_per_block(driver.current()->arch),
+                             value >= 0 &&
+                             value <= card_of(driver.current()->arch).shared_bytes_per_block,
                          CUDA_ERROR_INVALID_VALUE);
     function->max_dynamic_shared_bytes = value;
     return CUDA_SUCCESS;
@@ -168,8 +165,10 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** parameters, void** extra) {
+  if (launches_nothing()) return CUDA_SUCCESS;
   return serve(__func__, Needs::kContext, [&](Driver& driver) {
     KFUSE_DRIVER_TRY(finish_loading(driver, function));
+    KFUSE_DRIVER_REQUIRE(function->module->code, CUDA_ERROR_NOT_SUPPORTED);
     const sim::LaunchShape shape{
         {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes};
     KFUSE_DRIVER_REQUIRE(is_within_limits(shape) && extra == nullptr, CUDA_ERROR_INVALID_VALUE);
@@ -187,5 +186,19 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     });
   });
 }
+
+// The rest serve Triton, whose kernels run only on a null machine.
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig*, CUfunction, void**, void**) {
+  return launches_nothing() ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction) {
+  KFUSE_DRIVER_REQUIRE(is_null(), CUDA_ERROR_NOT_SUPPORTED);
+  if (attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) return answer(value, 1024);
+  return answer(value, attribute == CU_FUNC_ATTRIBUTE_NUM_REGS ? 32 : 0);
+}
+
+CUresult cuFuncSetCacheConfig(CUfunction, CUfunc_cache) { return CUDA_SUCCESS; }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -83,7 +83,9 @@ std::string summarise(std::span<const ScheduledPart> parts) {
 
 KernelSource emit_cuda(const ScheduledKernel& kernel) {
   const Names names(kernel.buffers, kernel.symbols);
-  const std::string body = write_parts(kernel.parts, names);
+  const std::string body =
+      (kernel.checks_subscripts ? "SubscriptChecker checked_subscript{status};\n" : "") +
+      write_parts(kernel.parts, names);
   const std::string parameters = write_parameters(kernel, names);
   std::string symbols;
   for (size_t k = 0; k < kernel.symbols.size(); ++k) {

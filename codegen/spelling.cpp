@@ -67,6 +67,14 @@ Names::Names(std::span<const KernelBuffer> buffers, std::span<const Expr> symbol
   for (const Expr& symbol : symbols) symbol_ids_.push_back(symbol.as_atom()->id);
 }
 
+ptrdiff_t Names::position_of(const Atom& symbol) const {
+  return std::ranges::find(symbol_ids_, symbol.id) - symbol_ids_.begin();
+}
+
+std::string Names::argument(const Atom& symbol) const {
+  return fmt::format("symbol{}", position_of(symbol));
+}
+
 std::string Names::index(const Expr& expr) const {
   return format_sum(expr, [&](const Atom& part) { return atom(part); });
 }
@@ -108,8 +116,7 @@ std::string Names::atom(const Atom& atom) const {
     return named == divisions_.end() ? call(function) : fmt::format("{}.{}", named->second, member);
   };
   switch (atom.kind) {
-    case Atom::Kind::kSymbol:
-      return fmt::format("s{}", std::ranges::find(symbol_ids_, atom.id) - symbol_ids_.begin());
+    case Atom::Kind::kSymbol: return fmt::format("s{}", position_of(atom));
     case Atom::Kind::kVariable:
       return atom.id < kFirstSubscript ? kVariables[atom.id] : subscripts_.at(atom.id);
     case Atom::Kind::kFloorDiv:

@@ -30,6 +30,8 @@ class Names {
     divisions_[{dividend, divisor}] = std::move(name);
   }
   // An expression over the variables of flatten.h and the named subscripts, of type Index.
+  // The parameter that holds a symbol in 64 bits.
+  std::string argument(const Atom& symbol) const;
   std::string index(const Expr& expr) const;
   // The same before the loop over a vector's elements, if only its terms use the element.
   std::string index_at_first_element(const Expr& expr) const;
@@ -38,6 +40,7 @@ class Names {
   std::string condition(const Guard& guard) const;
 
  private:
+  ptrdiff_t position_of(const Atom& symbol) const;
   std::string atom(const Atom& atom) const;
 
   std::vector<std::string> buffers_;

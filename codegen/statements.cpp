@@ -148,6 +148,7 @@ std::string StatementWriter::hoisted_expression(int k) const {
 
 std::string StatementWriter::expression(int k) const {
   const Instruction& x = at(k);
+  if (x.is_symbol()) return names_.argument(*x.index.as_atom());
   if (x.kind == kIndex) return names_.index(x.index);
   if (x.kind == kTest) return names_.condition(x.index);
   if (code_.placements[k].is_from_tile) {
@@ -157,9 +158,8 @@ std::string StatementWriter::expression(int k) const {
   absl::InlinedVector<std::string, 3> operands;
   for (const int operand : x.operands) operands.push_back(value(operand));
   if (x.kind == kSubscript) {
-    return guarded(
-        k, fmt::format("checked_subscript({}, {}, status)", operands[0], names_.index(x.index)),
-        type(k));
+    return guarded(k, fmt::format("checked_subscript({}, {})", operands[0], names_.index(x.index)),
+                   type(k));
   }
   if (x.primitive == Primitive::kCast)
     return spell_cast(at(x.operands[0]).dtype, x.dtype, operands[0]);

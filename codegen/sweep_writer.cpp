@@ -164,8 +164,11 @@ class SweepWriter {
   std::string finish(int k, bool is_partial) const {
     std::string text;
     add_line(text, "total{0}{1} = Team::combine(total{0}{1}, {2});", k, of_row_, combiner(k));
-    const std::string result =
-        fmt::format("total{}{}{}", k, of_row_, is_online(k) ? ".result()" : "");
+    std::string result = fmt::format("total{}{}", k, of_row_);
+    if (is_online(k)) {
+      const bool counts = at(k).total == Instruction::Total::kPlainMean;
+      result += fmt::format(".result({})", counts ? names_.index(at(k).index) : "");
+    }
     if (is_partial) {
       add_line(text, "if (has_row && Team::lane() == 0) {} = total{}{};",
                partial(k, "lane / Team::kLanes", ""), k, of_row_);
@@ -247,6 +250,7 @@ class SweepWriter {
   std::string state_type(int k) const {
     switch (at(k).total) {
       case Instruction::Total::kCombined: break;
+      case Instruction::Total::kPlainMean: return fmt::format("Mean<{}>", type(k));
       case Instruction::Total::kExponentials: return "Exponentials";
       case Instruction::Total::kSquares: return "Moments<true>";
       case Instruction::Total::kMean: return "Moments<false>";

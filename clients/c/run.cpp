@@ -144,6 +144,15 @@ absl::Status run_checked(const runtime::Executable& executable,
   return run_with(executable, call, arguments.framework);
 }
 
+absl::Status load_plan(const kfuse_plan* plan, const char* device, runtime::LoadOptions options,
+                       kfuse_executable** executable) {
+  KFUSE_RETURN_IF_ERROR(require({{"plan", plan}, {"device", device}, {"executable", executable}}));
+  KFUSE_ASSIGN_OR_RETURN(const auto opened, runtime::open_device(device));
+  KFUSE_ASSIGN_OR_RETURN(auto loaded, opened->load(plan->plan, options));
+  *executable = new kfuse_executable{std::move(loaded)};
+  return absl::OkStatus();
+}
+
 }  // namespace
 }  // namespace kfuse::c_api
 
@@ -168,14 +177,12 @@ kfuse_error* kfuse_device_cuda_version(const char* device, kfuse_bytes** version
 
 kfuse_error* kfuse_plan_load(const kfuse_plan* plan, const char* device,
                              kfuse_executable** executable) {
-  return guarded([&] {
-    KFUSE_RETURN_IF_ERROR(
-        require({{"plan", plan}, {"device", device}, {"executable", executable}}));
-    KFUSE_ASSIGN_OR_RETURN(const auto opened, runtime::open_device(device));
-    KFUSE_ASSIGN_OR_RETURN(auto loaded, opened->load(plan->plan));
-    *executable = new kfuse_executable{std::move(loaded)};
-    return absl::OkStatus();
-  });
+  return guarded([&] { return load_plan(plan, device, {}, executable); });
+}
+
+kfuse_error* kfuse_plan_load_asserting(const kfuse_plan* plan, const char* device,
+                                       kfuse_executable** executable) {
+  return guarded([&] { return load_plan(plan, device, {.asserts_indices = true}, executable); });
 }
 
 void kfuse_executable_destroy(kfuse_executable* executable) { delete executable; }

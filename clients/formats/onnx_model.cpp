@@ -49,7 +49,7 @@ class OnnxReader {
     if (!source_.sparse_initializer().empty()) {
       return unimplemented("sparse initializers are not supported");
     }
-    graph().set_format_version(kGraphFormatVersion);
+    graph().set_format_version(kFirstGraphFormat);
     (*graph().mutable_dialect_versions())["onnx"] = opset;
     KFUSE_ASSIGN_OR_RETURN(const NeededParts parts, needed_parts(source_));
     KFUSE_RETURN_IF_ERROR(add_inputs());

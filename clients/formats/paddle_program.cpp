@@ -129,7 +129,7 @@ std::string node_name(const Json& op) {
 class ProgramReader {
  public:
   absl::StatusOr<Model> read(const Json& block, const std::filesystem::path& path) && {
-    graph_.set_format_version(kGraphFormatVersion);
+    graph_.set_format_version(kFirstGraphFormat);
     for (const Json& op : items_in(block.at("ops"))) {
       const absl::Status status = add(op);
       if (!status.ok()) return with_context(status, describe_node(node_name(op), op_name(op)));

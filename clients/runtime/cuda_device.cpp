@@ -189,12 +189,12 @@ class CudaExecutable final : public Executable {
     }
   }
 
-  absl::Status load() {
+  absl::Status load(LoadOptions options) {
     if (has_step<MatrixProduct>(*plan_)) {
       KFUSE_ASSIGN_OR_RETURN(cublas_, Cublas::of(context_));
     }
     const std::vector<const Launch*> launches = launches_of(*plan_);
-    if (std::ranges::any_of(launches, takes_status)) {
+    if (!options.asserts_indices && std::ranges::any_of(launches, takes_status)) {
       KFUSE_ASSIGN_OR_RETURN(status_, CudaStatusWord::allocate(context_));
     }
     std::vector<uint32_t> shared_bytes(plan_->kernels.size());
@@ -297,7 +297,7 @@ class CudaExecutable final : public Executable {
   const bool waits_for_stream_ = has_step<Host>(*plan_);
   // Null if no step needs it.
   Cublas* cublas_ = nullptr;
-  // Null if no kernel takes it.
+  // Null if no kernel takes it, or if they are to assert.
   std::unique_ptr<CudaStatusWord> status_;
   // One a kernel.
   std::vector<CUmodule> modules_;
@@ -314,8 +314,8 @@ class CudaDevice final : public Device {
   std::string arch() const override { return fmt::format("sm_{}", arch_); }
   std::string cuda_version() const override { return cuda_version_; }
 
-  absl::StatusOr<std::unique_ptr<Executable>> load(
-      std::shared_ptr<const Plan> plan) const override {
+  absl::StatusOr<std::unique_ptr<Executable>> load(std::shared_ptr<const Plan> plan,
+                                                   LoadOptions options) const override {
     // PTX runs on the architecture that it was written for, and on later ones.
     if (arch_number(plan->arch) > arch_) {
       return invalid_argument("the plan is for {}, and this GPU is {}: compile it for that",
@@ -324,7 +324,7 @@ class CudaDevice final : public Device {
     KFUSE_ASSIGN_OR_RETURN(Constants constants, load_constants(*plan, *this));
     auto executable =
         std::make_unique<CudaExecutable>(context_, std::move(plan), std::move(constants));
-    KFUSE_RETURN_IF_ERROR(executable->load());
+    KFUSE_RETURN_IF_ERROR(executable->load(options));
     return executable;
   }
 

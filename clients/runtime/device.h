@@ -24,6 +24,12 @@ class Memory {
   virtual absl::StatusOr<std::string> read(int64_t offset, int64_t bytes) const = 0;
 };
 
+struct LoadOptions {
+  // On `cuda`, an index that is out of range is a device-side assertion, which fails the stream's
+  // next synchronisation and spoils the context, as in a framework's own kernels.
+  bool asserts_indices = false;
+};
+
 // What a device loads or allocates may outlive it.
 class Device {
  public:
@@ -34,8 +40,8 @@ class Device {
   // The newest CUDA that the driver supports, such as "12.4". Empty if there is no driver.
   virtual std::string cuda_version() const = 0;
   // Does all the loading, compiling and copying that the plan will ever need.
-  virtual absl::StatusOr<std::unique_ptr<Executable>> load(
-      std::shared_ptr<const Plan> plan) const = 0;
+  virtual absl::StatusOr<std::unique_ptr<Executable>> load(std::shared_ptr<const Plan> plan,
+                                                           LoadOptions options = {}) const = 0;
   // For callers that have no allocator of their own. The address is a multiple of 256.
   virtual absl::StatusOr<std::unique_ptr<Memory>> allocate(int64_t bytes) const = 0;
 };

@@ -273,8 +273,8 @@ class SimDevice final : public Device {
   std::string arch() const override { return "sm_90"; }
   std::string cuda_version() const override { return ""; }
 
-  absl::StatusOr<std::unique_ptr<Executable>> load(
-      std::shared_ptr<const Plan> plan) const override {
+  absl::StatusOr<std::unique_ptr<Executable>> load(std::shared_ptr<const Plan> plan,
+                                                   LoadOptions /*options*/) const override {
     std::vector<sim::Module> modules;
     for (const Kernel& kernel : plan->kernels) {
       absl::StatusOr<sim::Module> module = sim::Module::parse(kernel.ptx);

@@ -8,7 +8,8 @@
 namespace kfuse::runtime {
 namespace {
 
-// A buffer at an odd multiple of its alignment, which shows up a kernel that assumes more.
+// A buffer ends where its allocation does, so that a sanitizer sees an overrun. It starts at an odd
+// multiple of its alignment, which shows up a kernel that assumes more.
 struct Placement {
   std::unique_ptr<Memory> memory;
   int64_t offset = 0;
@@ -18,8 +19,8 @@ struct Placement {
 
 absl::StatusOr<Placement> allocate_aligned(const Device& device, int64_t bytes, int64_t alignment) {
   if (bytes > INT64_MAX / 2) return resource_exhausted("cannot allocate {} bytes", bytes);
-  KFUSE_ASSIGN_OR_RETURN(std::unique_ptr<Memory> memory, device.allocate(bytes + 2 * alignment));
-  const auto offset = static_cast<int64_t>((alignment - memory->address()) % (2 * alignment));
+  const int64_t offset = alignment < kConstantAlignment ? alignment : 0;
+  KFUSE_ASSIGN_OR_RETURN(std::unique_ptr<Memory> memory, device.allocate(offset + bytes));
   return Placement{std::move(memory), offset};
 }
 

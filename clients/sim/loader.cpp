@@ -1,6 +1,7 @@
 #include "clients/sim/loader.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "clients/sim/reconvergence.h"
 #include "clients/sim/rules.h"
@@ -29,6 +30,11 @@ void jump_lanes(Warp& warp, const Instruction& instruction, Mask lanes) {
 }
 
 void exit_lanes(Warp& warp, const Instruction&, Mask lanes) { warp.exit(lanes); }
+
+void fail_assertion(Warp& warp, const Instruction& instruction, Mask lanes) {
+  if (lanes == 0) return;
+  warp.fail(instruction, std::countr_zero(lanes), absl::AbortedError("an assertion failed"));
+}
 
 // What all the kernels of a file share.
 struct FileContext {
@@ -135,6 +141,11 @@ class KernelLoader {
     const std::string_view name = decoder.operand().name;
     if (decoder.has_operand()) arguments = decoder.operand().items;
 
+    // The driver defines it, for assert().
+    if (name == "__assertfail") {
+      decoder.emit(fail_assertion, {});
+      return absl::OkStatus();
+    }
     const auto found = file_.functions.find(name);
     if (found == file_.functions.end()) {
       return unimplemented("call to {}, which the module does not define", quote(name));

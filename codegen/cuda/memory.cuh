@@ -32,12 +32,27 @@ struct Division {
   }
 };
 
-/// checked_subscript: Loads take element 0 for one that is not there. The status word says so.
-__device__ inline Index checked_subscript(i64 subscript, Index size, u32* status) {
-  if (u64(subscript) < u64(size)) return Index(subscript);
-  *status = 1;
-  return 0;
-}
+/// SubscriptChecker: Loads take element 0 for a missing one. The thread reports it as it ends.
+extern "C" __device__ void __assertfail(const char* message, const char* file, unsigned line,
+                                        const char* function, size_t character_bytes);
+
+struct SubscriptChecker {
+  // Null for a device-side assertion, which fails the stream's next synchronisation.
+  u32* status;
+  bool has_failed = false;
+
+  __device__ Index operator()(i64 subscript, Index size) {
+    const bool is_in_range = u64(subscript) < u64(size);
+    has_failed |= !is_in_range;
+    return is_in_range ? Index(subscript) : 0;
+  }
+  __device__ ~SubscriptChecker() {
+    if (!has_failed) return;
+    if (status == nullptr)
+      __assertfail("index out of bounds", "kfuse", 0, "a gather or a scatter", 1);
+    *status = 1;
+  }
+};
 
 /// Vector:
 template <typename T, int kSize>

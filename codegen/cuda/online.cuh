@@ -1,5 +1,5 @@
-// Totals that take one pass where their definitions take two. Each starts as empty(), takes vectors
-// with take(), and merges with another.
+// Totals that keep more than their result, and so take one pass. Each starts as empty(), takes
+// vectors with take(), and merges with another.
 
 /// decay: exp(x) for x <= 0, as a term of a sum that holds exp(0).
 __device__ inline float decay(float x) {
@@ -29,6 +29,31 @@ struct alignas(8) Exponentials {
   }
   // The sum is 0 only if every element, and so the maximum, is minus infinity.
   __device__ float result() const { return sum == 0 ? __uint_as_float(0x7fc00000) : sum; }
+};
+
+/// Mean: Exact for equal elements, whose sum may round or overflow.
+template <typename T>
+struct Mean {
+  T sum;
+  // Both pass over a NaN, which the sum keeps.
+  T least;
+  T greatest;
+
+  __device__ static Mean empty() {
+    const T infinity = __uint_as_float(0x7f800000);
+    return {0, infinity, -infinity};
+  }
+  template <int kSize>
+  __device__ void take(Vector<T, kSize> x) {
+#pragma unroll
+    for (int e = 0; e < kSize; ++e) *this = merge(*this, {x[e], x[e], x[e]});
+  }
+  __device__ static Mean merge(Mean a, Mean b) {
+    return {a.sum + b.sum, fmin(a.least, b.least), fmax(a.greatest, b.greatest)};
+  }
+  __device__ T result(Index count) const {
+    return least == greatest && sum == sum ? greatest + T(0) : sum / T(count);
+  }
 };
 
 /// Moments: The sum of (x - mean(x))^2, or that mean, by the updates of Welford and of Chan et al.

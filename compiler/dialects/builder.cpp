@@ -38,6 +38,7 @@ Value Builder::index(const Expr& value, const Shape& shape) {
 
 Value Builder::add(Node node) {
   ensure(check_shape(node.type.shape));
+  if (is_as_written_) node.set_as_written(true);
   std::optional<Node> folded = fold(writer_.graph(), node);
   if (const auto* table = folded ? folded->as<op::Constant>() : nullptr) {
     constexpr int64_t kMaxFoldedMiB = 64;

@@ -51,6 +51,8 @@ class Builder {
   Value index(const Expr& value, const Shape& shape = {});
   // Adds a node whose operands the caller has checked.
   Value add(Node node);
+  // Marks the arithmetic that is added from now on, or stops doing so.
+  void set_as_written(bool is_so) { is_as_written_ = is_so; }
 
   const Graph& graph() const { return writer_.graph(); }
   const Node& operator[](NodeId id) const { return writer_[id]; }
@@ -62,6 +64,7 @@ class Builder {
  private:
   GraphWriter writer_;
   int input_count_ = 0;
+  bool is_as_written_ = false;
   int64_t folded_bytes_ = 0;
 };
 
@@ -139,7 +142,8 @@ Subscripted subscripted(Value x, const Shape& shape, IndexMap map,
 // The indices as i64, with `size` added to the negative ones.
 Value count_from_end(Value indices, const Expr& size);
 
-// Reductions and scans, by kAdd, kMul, kMin or kMax. With no axes, nothing is reduced.
+// Reductions and scans, by kAdd, kMul, kMin or kMax, and reductions by kMean. With no axes, nothing
+// is reduced.
 
 Value reduce(Primitive combiner, Value x, std::span<const int64_t> axes, bool keep_axes);
 // Inclusive. `x` has at least one axis.

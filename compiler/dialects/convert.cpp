@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "compiler/dialects/aten/aten.h"
 #include "compiler/dialects/dialect.h"
 #include "compiler/dialects/registry.h"
 #include "support/status.h"
@@ -87,6 +88,7 @@ class Converter {
   }
 
   absl::Status convert_node(const SourceNode& node) {
+    builder_.set_as_written(node.is_as_written);
     absl::StatusOr<std::vector<NodeId>> results = to_primitives(node);
     const bool is_declared = node.external || !node.result_types.empty();
     if (absl::IsUnimplemented(results.status()) && is_declared) {
@@ -155,6 +157,7 @@ std::vector<NodeId> leave_to_framework(Builder& builder, const SourceNode& node,
                                        std::string_view reason,
                                        absl::FunctionRef<Conversion::Value(ValueId)> input) {
   ExternalCall call{node.op, node.attributes, {}, node.has_effects, std::string(reason)};
+  call.is_smooth = aten::is_library_op(node.op);
   Operands operands;
   for (const ValueId id : node.inputs) {
     if (id == kAbsent) continue;

@@ -1,11 +1,29 @@
 #include "compiler/dialects/dialect.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "support/status.h"
 
 namespace kfuse {
+namespace {
+
+DType unsigned_of_width(DType dtype) {
+  constexpr DType kUnsigned[] = {DType::kU8, DType::kU16, DType::kU32, DType::kU64};
+  return kUnsigned[std::countr_zero(static_cast<unsigned>(bytes_of(dtype)))];
+}
+
+Value from_words(Builder& builder, DType dtype, std::span<const Expr> words) {
+  const auto word = [&](int k) { return cast(builder.index(words[k]), unsigned_of_width(dtype)); };
+  Value bits = word(0);
+  if (words.size() > 1) {
+    bits = pointwise(Primitive::kOr, bits, pointwise(Primitive::kShl, word(1), like(bits, 32)));
+  }
+  return dtype == DType::kBool ? cast(bits, dtype) : reinterpreted(bits, dtype);
+}
+
+}  // namespace
 
 Call::Call(Builder& builder, const SourceNode& node, std::vector<std::optional<Value>> inputs,
            std::vector<bool> wanted, std::optional<int64_t> version)
@@ -45,7 +63,7 @@ T Call::read(std::string_view name, const Attribute& attribute, const std::optio
              std::string_view kind) const {
   if (const T* value = attribute.as<T>()) return *value;
   if (otherwise && attribute.as<Attribute::None>()) return *otherwise;
-  if (attribute.as<Attribute::Input>()) {
+  if (attribute.as<Attribute::Input>() || attribute.as<Attribute::Scalar>()) {
     refuse(fmt::format("attribute \"{}\" is known only at run time", name));
   }
   fail(invalid_argument("attribute \"{}\" must be {}", name, kind));
@@ -105,6 +123,9 @@ std::vector<int64_t> Call::repeatable_axes(std::string_view name) {
 }
 
 std::optional<Value> Call::tensor(const Attribute& attribute) const {
+  if (const auto* scalar = attribute.as<Attribute::Scalar>()) {
+    return from_words(builder_, scalar->dtype, scalar->words);
+  }
   const auto* input = attribute.as<Attribute::Input>();
   return input ? std::optional(present_inputs_[input->position]) : std::nullopt;
 }

@@ -50,7 +50,8 @@ class Call {
   Shape sizes(std::string_view name);
   // As integers(), for axes that may repeat and add work each time. Refuses a very long list.
   std::vector<int64_t> repeatable_axes(std::string_view name);
-  // The input that an attribute, or an item of one, refers to; nothing if it is of another kind.
+  // The input that an attribute, or an item of one, refers to, or the scalar that it holds; nothing
+  // if it is of another kind.
   std::optional<Value> tensor(const Attribute& attribute) const;
 
   int output_count() const { return node_.output_count; }

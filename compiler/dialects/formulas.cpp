@@ -14,6 +14,16 @@ Value minus_maximum(Value x, std::span<const int64_t> axes) {
   return x - reduce(Primitive::kMax, x, axes, true);
 }
 
+bool is_square(Value x) {
+  const Builder& builder = x.builder();
+  const Node* node = &builder[x.id()];
+  while (node->applies(Primitive::kCast)) node = &builder[node->operands[0]];
+  if (node->applies(Primitive::kMul)) return node->operands[0] == node->operands[1];
+  if (!node->applies(Primitive::kPow)) return false;
+  const auto* exponent = builder[node->operands[1]].as<op::Fill>();
+  return exponent != nullptr && exponent->value.real() == 2;
+}
+
 }  // namespace
 
 Value widen(Value x) { return is_narrow_float(x.dtype()) ? cast(x, DType::kF32) : x; }
@@ -151,6 +161,7 @@ Value gelu_by_tanh(Value x) {
 }
 
 Value mean(Value x, std::span<const int64_t> axes, bool keep_axes) {
+  if (!is_square(x)) return cast(reduce(Primitive::kMean, widen(x), axes, keep_axes), x.dtype());
   return reduce(Primitive::kAdd, x, axes, keep_axes) / element_count(x, axes);
 }
 

@@ -51,6 +51,8 @@ Value integer_power(Value base, Value exponent);
 Value sigmoid(Value x);
 Value gelu_by_erf(Value x);
 Value gelu_by_tanh(Value x);
+// That of equal values is their value, so that they are centred to 0. A mean of squares is a scale
+// and centres nothing, so it is a plain quotient, which costs less.
 Value mean(Value x, std::span<const int64_t> axes, bool keep_axes);
 Value log_sum_exp(Value x, std::span<const int64_t> axes, bool keep_axes);
 Value softmax(Value x, std::span<const int64_t> axes);

@@ -40,6 +40,10 @@ std::string exactly(const Attribute& attribute) {
                         [](const std::string& x) { return quote_whole(x); },
                         [](DType x) { return std::string(name_of(x)); },
                         [](Attribute::Input x) { return fmt::format("operand {}", x.position); },
+                        [](const Attribute::Scalar& x) {
+                          return fmt::format("{} {} of the bits {}", name_of(x.dtype),
+                                             x.is_tensor ? "tensor" : "number", to_string(x.words));
+                        },
                         [](const Attribute::List& list) {
                           std::vector<std::string> items;
                           items.reserve(list.size());
@@ -160,10 +164,12 @@ class Comparison {
     };
     ask([&](const Side& side) { return op_of(side, k); });
     ask_nodes([](const SourceNode& node) {
-      const auto& [op, inputs, outputs, attributes, types, external, has_effects, name] = node;
-      return fmt::format("has operands: {}, results: {}, declared types: {}{}{}", inputs.size(),
+      const auto& [op, inputs, outputs, attributes, types, external, has_effects, is_as_written,
+                   name] = node;
+      return fmt::format("has operands: {}, results: {}, declared types: {}{}{}{}", inputs.size(),
                          outputs, types.size(), external ? "; is external" : "",
-                         has_effects ? "; has effects" : "");
+                         has_effects ? "; has effects" : "",
+                         is_as_written ? "; is as written" : "");
     });
     ask_nodes([](const SourceNode& node) {
       std::vector<std::string_view> names;

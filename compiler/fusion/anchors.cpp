@@ -110,8 +110,10 @@ class AnchorFinder {
     if (loops.row_count() == volume(node.type.shape) || !pattern.can_nest(id).ok()) return false;
     const auto sites = static_cast<int>(pattern.reads().at(id).size());
     const Type read_again{graph_[node.operands[0]].type.dtype, {volume(loops.extents) * sites}};
+    const int weight =
+        sites * weight_of_reduction(node.as<op::Reduce>()->combiner, node.type.dtype);
     return typical_bytes(read_again) <= target_.launch_bytes &&
-           fits_a_part(pattern.size() + KernelSize{.operations = sites, .reductions = sites}).ok();
+           fits_a_part(pattern.size() + KernelSize{.operations = sites, .reductions = weight}).ok();
   }
 
   bool has_room(const Pattern& pattern, const Node& node, std::span<const int> elements) const {

@@ -139,7 +139,9 @@ class Lowering {
     const Layout layout = layout_of(graph_[id]);
     const auto [buffer, is_new] = buffers_.emplace(id, static_cast<int>(buffers_.size()));
     if (is_new) {
-      kernel_.buffers.push_back({id, dtype, layout.alignment, kind == Kind::kStore});
+      const bool is_written = kind == Kind::kStore;
+      kernel_.buffers.push_back({id, dtype, layout.alignment, is_written,
+                                 is_written && !is_dense(graph_[id].type.shape, layout.strides)});
     } else if (kind == Kind::kStore || kernel_.buffers[buffer->second].is_written) {
       return invalid_argument("%{} is written, and also read or written elsewhere in the kernel",
                               id);
@@ -191,6 +193,15 @@ class Lowering {
       if (reduced == 0 || !(is_along || reduces_along(position, ~reduced))) {
         return invalid_argument("the reduction %{} does not run along the reduced loops",
                                 element.node);
+      }
+      if (reduce->combiner == Primitive::kMean) {
+        if (!is_along) return invalid_argument("the mean %{} runs over the rows", element.node);
+        return emit({.kind = Kind::kReduce,
+                     .dtype = dtype,
+                     .operands = operands,
+                     .primitive = Primitive::kMean,
+                     .total = Instruction::Total::kPlainMean,
+                     .index = part_.loops.row_length()});
       }
       return emit(
           {is_along ? Kind::kReduce : Kind::kReduceRows, dtype, operands, reduce->combiner});

@@ -46,7 +46,7 @@ absl::StatusOr<Pattern> Pattern::start(const Graph& graph, NodeId id) {
     pattern.elements_.push_back({id, pattern.intern(kept), false});
     const int operand = pattern.read(node.operands[0], pattern.intern({all}));
     pattern.elements_[0].operands = {operand};
-    pattern.reduction_count_ = 1;
+    pattern.reduction_count_ = weight_of_reduction(reduce->combiner, node.type.dtype);
     return pattern;
   }
   if (const auto* scan = node.as<op::Scan>()) {
@@ -129,7 +129,7 @@ absl::Status Pattern::nest_reduction(NodeId reduction) {
     elements_[element].is_read = false;
     elements_[element].operands = {operand};
     --read_count_;
-    ++reduction_count_;
+    reduction_count_ += weight_of_reduction(node.as<op::Reduce>()->combiner, node.type.dtype);
   }
   return absl::OkStatus();
 }

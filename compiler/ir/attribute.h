@@ -16,9 +16,14 @@ struct Attribute {
   struct Input {
     int position;  // Among the inputs of the node that are present.
   };
+  struct Scalar {
+    DType dtype;
+    std::vector<Expr> words;
+    bool is_tensor;
+  };
   using List = std::vector<Attribute>;
 
-  std::variant<None, bool, Expr, double, std::string, DType, Input, List> value;
+  std::variant<None, bool, Expr, double, std::string, DType, Input, List, Scalar> value;
 
   template <typename T>
   const T* as() const {

@@ -47,11 +47,14 @@ using Builtin = std::variant<MatrixProduct, Convolution, HostGraph>;
 struct ExternalCall {
   std::string op;
   Attributes attributes;
-  // How the framework would like each operand laid out, where it said.
+  // The strides that each operand was traced with, where the graph declares them.
   std::vector<std::optional<Strides>> operand_strides;
   bool has_effects = false;
   std::string reason;
   std::optional<Builtin> builtin;
+  // A small change of an operand is known to make a small change of the results. Any other op may
+  // be a comparison or a floor.
+  bool is_smooth = false;
 
   template <typename T>
   const T* as() const {
@@ -61,11 +64,13 @@ struct ExternalCall {
 
 inline std::shared_ptr<const ExternalCall> builtin_call(Builtin builtin, size_t operand_count) {
   constexpr const char* kNames[] = {"matrix product", "convolution", "host evaluator"};
+  const bool is_smooth = !std::holds_alternative<HostGraph>(builtin);
   return std::make_shared<const ExternalCall>(
       ExternalCall{.op = kNames[builtin.index()],
                    .operand_strides = std::vector<std::optional<Strides>>(operand_count),
                    .reason = "dispatch did not give it to a generated kernel",
-                   .builtin = std::move(builtin)});
+                   .builtin = std::move(builtin),
+                   .is_smooth = is_smooth});
 }
 
 }  // namespace kfuse

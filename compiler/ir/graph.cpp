@@ -82,7 +82,10 @@ std::string to_string(const Op& op) {
           [](const op::Fill& x) { return "fill " + x.value.to_string(); },
           [](const op::Constant&) { return std::string("constant"); },
           [](const op::Index& x) { return "index " + to_string(x.value); },
-          [](const op::Pointwise& x) { return std::string(info(x.primitive).name); },
+          [](const op::Pointwise& x) {
+            return fmt::format("{}{}", info(x.primitive).name,
+                               x.is_as_written ? " as written" : "");
+          },
           [](const op::View& x) { return "view " + to_string(x.map); },
           [](const op::Gather& x) {
             return fmt::format("gather {} below {}", to_string(x.map), to_string(x.bounds));

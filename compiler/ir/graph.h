@@ -56,6 +56,8 @@ struct Index {
 // The operands have the result's shape.
 struct Pointwise {
   Primitive primitive;
+  // Another graph computes it too, so its rounding may not depend on its users. Until relax().
+  bool is_as_written = false;
   bool operator==(const Pointwise&) const = default;
 };
 
@@ -156,6 +158,14 @@ struct Node {
   bool does_arithmetic() const {
     return is<op::Pointwise, op::Scatter, op::Reduce, op::Scan>() && !applies(Primitive::kCast) &&
            !applies(Primitive::kBitCast) && !applies(Primitive::kSelect) && !replaces();
+  }
+  bool is_as_written() const { return is<op::Pointwise>() && as<op::Pointwise>()->is_as_written; }
+  // Does nothing to a node whose rounding no pass would change.
+  void set_as_written(bool is_so) {
+    auto* pointwise = std::get_if<op::Pointwise>(&op);
+    if (pointwise != nullptr && does_arithmetic() && is_float(type.dtype)) {
+      pointwise->is_as_written = is_so;
+    }
   }
   bool replaces() const {
     return is<op::Scatter>() && as<op::Scatter>()->combiner == Primitive::kReplace;

@@ -47,10 +47,11 @@ struct Instruction {
     kStore,
   };
 
-  // What a kReduce makes of its operand x. Only a schedule makes any but the first, so that a sum
+  // What a kReduce makes of its operand x. Only a schedule makes the last three, so that a sum
   // takes one pass with the earlier reduction of x that it needed.
   enum class Total : uint8_t {
     kCombined,
+    kPlainMean,     // As Primitive::kMean defines it, of `index` elements.
     kExponentials,  // The sum of exp(x - max(x)).
     kSquares,       // The sum of (x - mean(x))^2.
     kMean,          // That very mean, so that no element is further from it than the sum allows.
@@ -68,6 +69,11 @@ struct Instruction {
   Expr index;
   Guard guard;
 
+  // Whether its value is a symbol's, which is the kernel's argument and takes no index arithmetic.
+  bool is_symbol() const {
+    const Atom* atom = index.as_atom();
+    return kind == Kind::kIndex && atom != nullptr && atom->kind == Atom::Kind::kSymbol;
+  }
   bool accesses_memory() const { return kind == Kind::kLoad || kind == Kind::kStore; }
   bool is_scatter() const { return kind == Kind::kStore && primitive != Primitive::kCast; }
   // Whether it is a scatter that needs the element's old value.
@@ -102,6 +108,7 @@ struct KernelBuffer {
   DType dtype;
   int alignment;
   bool is_written;
+  bool is_written_with_gaps = false;
 };
 
 struct Part {

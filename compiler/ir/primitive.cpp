@@ -61,6 +61,10 @@ constexpr auto kPrimitives = std::to_array<PrimitiveInfo>({
   {kSelect,   "select",    3, kTakesBool, 1},
   {kReplace,  "replace",   2, kTakesBool, 0},  // Only ever a scatter's combiner.
 
+  // Only ever a reduction's combiner, on f32 or f64. It gives the sum over the count, or the
+  // elements' own value if all are equal: their sum may round or overflow.
+  {kMean,     "mean",      2, kSmooth, 3, REAL(x.a == x.b ? x.a + 0.0 : (x.a + x.b) / 2)},
+
   {kNeg,      "neg",       1, kSmooth, 1, BOTH(-x.a)},
   {kAbs,      "abs",       1, kSmooth, 1, REAL(std::fabs(x.a)), INTEGER(x.a < 0 ? -x.a : x.a)},
   {kAdd,      "add",       2, kSmooth | kCommutative, 1, BOTH(x.a + x.b)},
@@ -201,6 +205,7 @@ Scalar compute(Primitive primitive, DType result, std::span<const Scalar> operan
 }
 
 Scalar identity_of(Primitive combiner, DType dtype) {
+  if (combiner == kMean) return Scalar::from_real(dtype, std::nan(""));
   if (combiner == kMin) return Scalar::highest(dtype);
   if (combiner == kMax) return Scalar::lowest(dtype);
   return Scalar::from_integer(dtype, combiner == kMul ? 1 : 0);

@@ -14,7 +14,7 @@ namespace kfuse {
 // approximations that only `relax` writes.
 // clang-format off
 enum class Primitive : uint8_t {
-  kCast, kBitCast, kSelect, kReplace,
+  kCast, kBitCast, kSelect, kReplace, kMean,
   kNeg, kAbs, kAdd, kSub, kMul, kMin, kMax, kFma,
   kDiv, kDivByReciprocal, kFloorDiv, kTruncDiv, kRem,
   kEq, kNe, kLt, kLe, kSignbit,
@@ -75,7 +75,7 @@ absl::StatusOr<DType> result_dtype(Primitive primitive, std::span<const DType> o
 // The value of one element, for operands that obey the type rule.
 Scalar compute(Primitive primitive, DType result, std::span<const Scalar> operands);
 
-// What a reduction by kAdd, kMul, kMin or kMax gives for no elements.
+// What a reduction by kAdd, kMul, kMin, kMax or kMean gives for no elements.
 Scalar identity_of(Primitive combiner, DType dtype);
 
 }  // namespace kfuse

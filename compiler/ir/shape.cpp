@@ -93,6 +93,25 @@ bool is_dense(const Shape& shape, const Strides& strides) {
   return same_places(shape, strides, strides_in_order(shape, order_by_stride(strides)));
 }
 
+bool may_overlap(const Shape& shape, const Strides& strides) {
+  const Axes order = order_by_stride(strides);
+  Expr inner = 1;  // All that the axes so far reach.
+  for (const int axis : std::views::reverse(order)) {
+    if (shape[axis].range().max <= 1) continue;
+    if (!provably_nonnegative(strides[axis] - inner)) return true;
+    inner = strides[axis] * shape[axis];
+  }
+  return false;
+}
+
+Expr footprint(const Shape& shape, const Strides& strides) {
+  if (is_dense(shape, strides)) return volume(shape);
+  for (const int axis : order_by_stride(strides)) {
+    if (shape[axis].range().max > 1) return strides[axis] * shape[axis];
+  }
+  return 1;
+}
+
 bool same_places(const Shape& shape, const Strides& a, const Strides& b) {
   if (volume(shape) == 0) return true;
   for (size_t axis = 0; axis < shape.size(); ++axis) {

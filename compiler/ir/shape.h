@@ -56,6 +56,10 @@ Axes order_by_stride(const Strides& strides);
 Axes inverse_of(const Axes& permutation);
 // Whether the strides provably lay the elements out with no gaps and no overlap.
 bool is_dense(const Shape& shape, const Strides& strides);
+// False only if the strides provably give each element a place of its own.
+bool may_overlap(const Shape& shape, const Strides& strides);
+// How many elements a buffer with these strides holds, its gaps included. They do not overlap.
+Expr footprint(const Shape& shape, const Strides& strides);
 // Whether two sets of strides provably put each element in the same place.
 bool same_places(const Shape& shape, const Strides& a, const Strides& b);
 

@@ -9,6 +9,14 @@
 namespace kfuse {
 namespace {
 
+// Whether a node's elements are seen to be the same all along an axis.
+bool is_uniform_along(const Node& node, int axis) {
+  const auto ignores_axis = [&](const Expr& x) { return !has_variable(x.variables(), axis); };
+  if (const auto* view = node.as<op::View>()) return std::ranges::all_of(view->map, ignores_axis);
+  if (const auto* index = node.as<op::Index>()) return ignores_axis(index->value);
+  return node.is<op::Fill>();
+}
+
 // Finds every buffer that is needed, then copies the graph with a Store after each such value.
 class StorageAssigner {
  public:
@@ -45,26 +53,28 @@ class StorageAssigner {
   struct Home {
     NodeId node;
     std::optional<size_t> store;
-    std::optional<NodeId> view;
+    std::optional<Node> view;
   };
 
   struct PlannedStore {
     Strides strides;
+    // The node's, or less: one element is stored of an axis along which all are equal.
+    Shape shape;
     NodeId id = 0;  // In the new graph.
   };
 
-  Home new_store(NodeId id, const Strides& strides) {
-    stores_[id].push_back({strides});
+  Home new_store(NodeId id, const Strides& strides, const Shape& shape) {
+    stores_[id].push_back({strides, shape});
     return {id, stores_[id].size() - 1};
   }
 
   // External steps only read, so they share buffers with each other and with the outputs.
-  Home shared_store(NodeId id, const Strides& strides) {
+  Home shared_store(NodeId id, const Strides& strides, const Shape& shape) {
     const std::vector<PlannedStore>& stores = stores_[id];
     const auto found = std::ranges::find_if(stores, [&](const PlannedStore& store) {
-      return same_places(graph_[id].type.shape, store.strides, strides);
+      return store.shape == shape && same_places(shape, store.strides, strides);
     });
-    return found == stores.end() ? new_store(id, strides)
+    return found == stores.end() ? new_store(id, strides, shape)
                                  : Home{id, static_cast<size_t>(found - stores.begin())};
   }
 
@@ -77,7 +87,7 @@ class StorageAssigner {
         returned_results_.insert(output.node).second) {
       return {output.node};
     }
-    return new_store(output.node, output.strides);
+    return new_store(output.node, output.strides, graph_[output.node].type.shape);
   }
 
   Home place_operand(NodeId id, const ExternalCall& call, size_t position) {
@@ -90,20 +100,36 @@ class StorageAssigner {
       // Storing what is viewed serves its other users too, unless the view is only a part of it.
       if (window->buffer != id && !base.is<op::View>() &&
           estimate(volume(base.type.shape)) <= estimate(volume(shape))) {
-        Home home = shared_store(window->buffer, layout_of(base).strides);
-        home.view = id;
+        Home home = shared_store(window->buffer, layout_of(base).strides, base.type.shape);
+        home.view = graph_[id];
         return home;
       }
     }
-    return shared_store(
-        id, wanted ? strides_in_order(shape, order_by_stride(*wanted)) : row_major_strides(shape));
+    if (!wanted) return shared_store(id, row_major_strides(shape), shape);
+    if (std::optional<Home> home = store_as_traced(id, *wanted)) return *std::move(home);
+    return shared_store(id, strides_in_order(shape, order_by_stride(*wanted)), shape);
+  }
+
+  // Keeps the gaps and the zeros of the strides, unless elements that differ might then meet.
+  std::optional<Home> store_as_traced(NodeId id, const Strides& strides) {
+    const Node& node = graph_[id];
+    Shape distinct = node.type.shape;
+    IndexMap repeating = axis_variables(distinct);
+    for (int axis = 0; axis < node.type.rank(); ++axis) {
+      if (strides[axis] != 0 || !is_uniform_along(node, axis)) continue;
+      distinct[axis] = min(distinct[axis], 1);
+      repeating[axis] = 0;
+    }
+    if (may_overlap(distinct, strides)) return std::nullopt;
+    Home home = shared_store(id, strides, distinct);
+    if (distinct != node.type.shape) home.view = Node{op::View{repeating}, node.type};
+    return home;
   }
 
   NodeId resolve(const Home& home) {
     if (!home.store) return copies_[home.node];
     const NodeId store = stores_[home.node][*home.store].id;
-    if (!home.view) return store;
-    return writer_.add({graph_[*home.view].op, graph_[*home.view].type, {store}});
+    return home.view ? writer_.add({home.view->op, home.view->type, {store}}) : store;
   }
 
   void copy_node(NodeId id) {
@@ -118,15 +144,29 @@ class StorageAssigner {
     copies_.push_back(writer_.add(std::move(node)));
   }
 
+  // The first elements along each axis, as many as `type` has.
+  NodeId corner_of(NodeId copy, const Type& type) {
+    const IndexMap corner = axis_variables(type.shape);
+    const Node& node = writer_[copy];
+    const auto* view = node.as<op::View>();
+    return writer_.add(view ? Node{op::View{compose(view->map, corner)}, type, node.operands}
+                            : Node{op::View{corner}, type, {copy}});
+  }
+
   void add_stores(NodeId id) {
     NodeId& copy = copies_[id];
     const auto stores = stores_.find(id);
     if (stores == stores_.end()) return;
     for (PlannedStore& store : stores->second) {
-      store.id = writer_.add({op::Store{{store.strides}}, graph_[id].type, {copy}});
+      const Type type{graph_[id].type.dtype, store.shape};
+      const bool is_whole = type == graph_[id].type;
+      const NodeId value = is_whole ? copy : corner_of(copy, type);
+      store.id = writer_.add({op::Store{{store.strides}}, type, {value}});
       // Later users of a computed value read its buffer, so that it is not stored a second time.
-      if (writer_[copy].is<op::Pointwise, op::Gather, op::Concat, op::Reduce, op::Scan>())
+      if (is_whole &&
+          writer_[copy].is<op::Pointwise, op::Gather, op::Concat, op::Reduce, op::Scan>()) {
         copy = store.id;
+      }
     }
   }
 

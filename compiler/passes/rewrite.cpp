@@ -38,6 +38,7 @@ bool is_nonnegative(const Node& node, const std::vector<bool>& nonnegative) {
 }
 
 bool is_smooth(const Node& node, const std::vector<bool>& nonnegative) {
+  if (const auto* external = node.as<op::External>()) return external->call->is_smooth;
   const auto* pointwise = node.as<op::Pointwise>();
   if (pointwise == nullptr || node.applies(Primitive::kSelect)) return true;
   if (node.applies(Primitive::kCast)) {
@@ -60,7 +61,8 @@ std::vector<bool> find_nonnegative_nodes(const Graph& graph) {
 bool keeps_relative_error(const Node& node, bool is_nonnegative) {
   using enum Primitive;
   const auto* reduce = node.as<op::Reduce>();
-  if (node.applies(kAdd) || (reduce != nullptr && reduce->combiner == kAdd)) return is_nonnegative;
+  const bool sums = reduce != nullptr && (reduce->combiner == kAdd || reduce->combiner == kMean);
+  if (node.applies(kAdd) || sums) return is_nonnegative;
   return node.is<op::View>() || node.applies(kNeg) || node.applies(kDiv) ||
          (node.applies(kMul) && node.operands[0] != node.operands[1]);
 }
@@ -98,10 +100,11 @@ std::vector<bool> find_tolerant_nodes(const Graph& graph) {
   const std::vector<bool> nonnegative = find_nonnegative_nodes(graph);
   std::vector<bool> tolerant(graph.size(), true);
   for (NodeId id = graph.size(); id-- > 0;) {
-    // The framework's own ops round in their own ways, so nothing is exact beyond one.
-    if (graph[id].is<op::External>() || (tolerant[id] && is_smooth(graph[id], nonnegative)))
-      continue;
-    for (const NodeId operand : graph[id].operands) tolerant[operand] = false;
+    if (!tolerant[id] || !is_smooth(graph[id], nonnegative)) {
+      for (const NodeId operand : graph[id].operands) tolerant[operand] = false;
+    }
+    // Its operands need not be so: the other graph is given them, or marks them too.
+    if (graph[id].is_as_written()) tolerant[id] = false;
   }
   return tolerant;
 }
@@ -124,9 +127,12 @@ Graph Rewriter::run(const Graph& graph, std::span<const Rule> rules) {
     rewriter.allowed_ = !tolerant[old]  ? Rule::kExact
                         : narrowed[old] ? Rule::kShort
                                         : Rule::kRounding;
+    // The rules that change rounding are the last to need the mark.
+    rewriter.keeps_as_written_ = are_exact && node.is_as_written();
     const NodeId id = rewriter.emit(std::move(node));
     rewriter.uses_.resize(writer.graph().size());
-    rewriter.uses_[id] += uses[old];
+    // The other graph is one more user.
+    rewriter.uses_[id] += uses[old] + int{graph[old].is_as_written()};
     return id;
   });
 }
@@ -134,6 +140,7 @@ Graph Rewriter::run(const Graph& graph, std::span<const Rule> rules) {
 NodeId Rewriter::emit(Node node) {
   // A rule could otherwise follow a whole chain of nodes, such as views too heavy to compose.
   constexpr int kMaxDepth = 16;
+  node.set_as_written(keeps_as_written_);
   if (depth_ == kMaxDepth) return writer_->add(std::move(node));
   ++depth_;
   const absl::Cleanup leave = [&] { --depth_; };

@@ -17,8 +17,9 @@ namespace kfuse {
 Graph rebuild(const Graph& graph, absl::FunctionRef<NodeId(GraphWriter&, Node, NodeId)> emit);
 
 // For each node, whether a last-place error in it stays a last-place error in the outputs: it
-// reaches no comparison, no floor, no cast to an integer, and no root or logarithm whose operand it
-// could take below zero. Only such a node may be rounded otherwise than as written.
+// reaches no comparison, no floor, no cast to an integer, no external op that may be one, and no
+// root or logarithm whose operand it could take below zero. Only such a node may be rounded
+// otherwise than as written, and not one that is marked to be.
 std::vector<bool> find_tolerant_nodes(const Graph& graph);
 
 // compose(), unless the map would grow too heavy: reshapes between transposes double it.
@@ -65,6 +66,7 @@ class Rewriter {
   GraphWriter* writer_ = nullptr;
   std::vector<int> uses_;  // Of each new node: the uses of the old nodes that it stands for.
   Rule::Kind allowed_ = Rule::kExact;  // And the kinds before it.
+  bool keeps_as_written_ = false;      // What stands for a marked node is marked.
   int depth_ = 0;                      // Of the calls of emit().
 };
 

@@ -179,9 +179,9 @@ std::optional<NodeId> reduce_one_element(Rewriter& rewriter, const Node& node) {
     map.insert(map.begin() + axis, 0);
   }
   const NodeId element = rewriter.emit({op::View{map}, node.type, node.operands});
-  const NodeId start =
-      rewriter.emit({op::Fill{identity_of(reduce->combiner, node.type.dtype)}, node.type});
-  return rewriter.emit({op::Pointwise{reduce->combiner}, node.type, {start, element}});
+  const Primitive combiner = reduce->combiner == kMean ? kAdd : reduce->combiner;
+  const NodeId start = rewriter.emit({op::Fill{identity_of(combiner, node.type.dtype)}, node.type});
+  return rewriter.emit({op::Pointwise{combiner}, node.type, {start, element}});
 }
 
 std::optional<NodeId> scan_one_element(Rewriter& rewriter, const Node& node) {

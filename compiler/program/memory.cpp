@@ -105,7 +105,8 @@ void plan_memory(Program& program, const Target& target) {
                                is_frameworks_result(graph, node) || live.contains(node);
       if (has_a_place || last_step[node] == kOutlivesThePlan) continue;
       const Type& type = graph[node].type;
-      live[node] = allocator.take(volume(type.shape) * bytes_of(type.dtype));
+      live[node] = allocator.take(footprint(type.shape, layout_of(graph[node]).strides) *
+                                  bytes_of(type.dtype));
       program.workspace_offsets[node] = live[node].offset;
     }
     for (const NodeId node : buffers) {

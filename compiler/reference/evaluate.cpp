@@ -1,6 +1,7 @@
 #include "compiler/reference/evaluate.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/reference/contractions.h"
 #include "support/overloaded.h"
@@ -69,6 +70,23 @@ void concatenate(int axis, std::span<const Tensor* const> parts, Tensor& result)
   }
 }
 
+struct FloatTotal {
+  // Extended precision, so that the order of the terms does not show even in a float64 sum.
+  long double sum = 0;
+  int64_t count = 0;
+  // The value of every term, or NaN if they differ.
+  double common = std::nan("");
+
+  FloatTotal with(Scalar term) const {
+    const double x = term.real();
+    return {sum + x, count + 1, count == 0 || common == x ? x + 0.0 : std::nan("")};
+  }
+  double mean(DType dtype) const {
+    if (!std::isnan(common)) return common;
+    return Scalar::from_real(dtype, static_cast<double>(sum)).real() / static_cast<double>(count);
+  }
+};
+
 void reduce(const op::Reduce& reduction, const Tensor& source, Tensor& result) {
   Axes kept;
   for (int axis = 0; axis < std::ssize(source.shape); ++axis) {
@@ -78,15 +96,17 @@ void reduce(const op::Reduce& reduction, const Tensor& source, Tensor& result) {
     std::vector totals(result.element_count(), start);
     for_each_point(source, [&](int64_t position, const Point& at) {
       auto& total = totals[position_in(result, [&](size_t k) { return at[kept[k]]; })];
-      total = combine(total, source.at(position));
+      total = std::invoke(combine, total, source.at(position));
     });
     return totals;
   };
-  if (reduction.combiner == Primitive::kAdd && is_float(result.dtype)) {
-    // Extended precision, so that the order of the terms does not show even in a float64 sum.
-    const auto sums = combine_all(0.0L, [](long double sum, Scalar x) { return sum + x.real(); });
+  const bool is_mean = reduction.combiner == Primitive::kMean;
+  if (is_mean || (reduction.combiner == Primitive::kAdd && is_float(result.dtype))) {
+    const auto totals = combine_all(FloatTotal(), &FloatTotal::with);
     return generate(result, [&](int64_t position, const Point&) {
-      return Scalar::from_real(DType::kF64, static_cast<double>(sums[position]));
+      const FloatTotal& total = totals[position];
+      const auto sum = static_cast<double>(total.sum);
+      return Scalar::from_real(DType::kF64, is_mean ? total.mean(result.dtype) : sum);
     });
   }
   const DType wide = dtype_at(Precision::kFloat64, result.dtype);

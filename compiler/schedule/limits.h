@@ -4,11 +4,16 @@
 #include <absl/status/status.h>
 
 #include "compiler/ir/expr.h"
+#include "compiler/ir/primitive.h"
 
 namespace kfuse {
 
 // The most static shared memory that the team of a reduction or a scan uses.
 inline constexpr int kSharedBytesPerReduction = 6 << 10;
+// How many of those a reduction counts as. A mean keeps three values a thread.
+inline int weight_of_reduction(Primitive combiner, DType dtype) {
+  return combiner == Primitive::kMean && dtype == DType::kF64 ? 2 : 1;
+}
 
 struct KernelSize {
   int operations = 0;

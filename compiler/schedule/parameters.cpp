@@ -9,13 +9,20 @@
 namespace kfuse {
 namespace {
 
-// Every expression that the generated code computes.
-std::vector<Expr> index_expressions(const ScheduledKernel& kernel) {
+struct Expressions {
+  // All that the generated code computes.
+  std::vector<Expr> indices;
+  // The symbols that it takes as values.
+  std::vector<Expr> values;
+};
+
+Expressions expressions_of(const ScheduledKernel& kernel) {
   std::vector<Expr> exprs;
+  std::vector<Expr> values;
   const auto add_code = [&](const VectorCode& code) {
     exprs.push_back(code.count);
     for (const Instruction& instruction : code.body) {
-      exprs.push_back(instruction.index);
+      (instruction.is_symbol() ? values : exprs).push_back(instruction.index);
       exprs.insert(exprs.end(), instruction.guard.begin(), instruction.guard.end());
     }
   };
@@ -36,7 +43,7 @@ std::vector<Expr> index_expressions(const ScheduledKernel& kernel) {
     std::visit(Overloaded{[](const PointwiseSchedule&) {}, add_tiles, add_rows}, part.schedule);
   }
   if (kernel.parts.size() > 1) exprs.push_back(kernel.blocks());
-  return exprs;
+  return {std::move(exprs), std::move(values)};
 }
 
 // Whether the sum fits however its terms are grouped, with room for the threads past its end.
@@ -85,7 +92,9 @@ void renumber_buffers(ScheduledPart& part, std::span<const int> numbers) {
 void choose_index_parameters(ScheduledKernel& kernel) {
   std::map<int, Expr> symbols;
   bool fits = true;
-  for (const Expr& expr : index_expressions(kernel)) {
+  const auto [indices, values] = expressions_of(kernel);
+  for (const Expr& value : values) symbols.emplace(value.as_atom()->id, value);
+  for (const Expr& expr : indices) {
     fits &= fits_32_bits(expr);
     for_each_atom(expr, [&](const Atom& atom) {
       if (atom.kind == Atom::Kind::kSymbol) symbols.emplace(atom.id, Expr::atom(atom));

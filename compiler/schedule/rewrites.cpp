@@ -41,6 +41,11 @@ std::optional<int> decided_choice(const Instruction& x, std::span<const Instruct
   return std::nullopt;
 }
 
+int count_users(const FlatPart& flat, int k) {
+  return static_cast<int>(std::ranges::count_if(
+      flat.body, [&](const Instruction& x) { return std::ranges::count(x.operands, k) > 0; }));
+}
+
 // Finds the shapes of go_online() in a part.
 class OnlineMatcher {
  public:
@@ -78,11 +83,15 @@ class OnlineMatcher {
   }
 
   bool is_mean(int k, int x) const {
-    if (flat_.body[k].total == Instruction::Total::kMean) return operand(k) == x;
+    if (flat_.body[k].kind == kReduce) {
+      return flat_.body[k].primitive == Primitive::kMean && operand(k) == x;
+    }
     const bool divides = applies(k, Primitive::kDiv) || applies(k, Primitive::kDivByReciprocal);
     if (!(divides || applies(k, Primitive::kMul)) || !reduces(operand(k), Primitive::kAdd, x)) {
       return false;
     }
+    // Another kernel may divide a sum that is stored, and must get this mean's bits.
+    if (count_users(flat_, operand(k)) > 1) return false;
     const int factor = operand(k, 1);
     if (divides && applies(factor, Primitive::kCast)) {
       const Instruction& count = flat_.body[operand(factor)];
@@ -97,18 +106,15 @@ class OnlineMatcher {
   const FlatPart& flat_;
 };
 
-// Makes a reduction of what was a sum's quotient. The sum goes, unless something else needs it.
+// The mean may have been written as a sum's quotient. That sum then goes.
 void take_mean_online(FlatPart& flat, int mean, int x) {
-  if (flat.body[mean].kind == kReduce) return;
-  const int sum = flat.body[mean].operands[0];
-  flat.body[mean] = {kReduce, DType::kF32, {x}, Primitive::kAdd, Instruction::Total::kMean};
+  if (flat.body[mean].kind != kReduce) {
+    const int sum = flat.body[mean].operands[0];
+    flat.body[sum] = {.kind = kConstant, .dtype = DType::kF32};
+    flat.varies[sum] = false;
+  }
+  flat.body[mean] = {kReduce, DType::kF32, {x}, Primitive::kMean, Instruction::Total::kMean};
   flat.varies[mean] = true;
-  const auto uses_sum = [&](const Instruction& y) {
-    return std::ranges::count(y.operands, sum) > 0;
-  };
-  if (std::ranges::any_of(flat.body, uses_sum)) return;
-  flat.body[sum] = {.kind = kConstant, .dtype = DType::kF32};
-  flat.varies[sum] = false;
 }
 
 }  // namespace

@@ -20,11 +20,12 @@ constexpr double kRowShareOfRegisters = 0.5;
 // In a shorter row, the edges would cost what the vectors save.
 constexpr int kMinPeeledVectors = 16;
 
-// The 32-bit words of what a reduction keeps while it runs, if that is more than its result.
+// What a reduction keeps while it runs, in values of its dtype.
 int state_words(const Instruction& reduction) {
   switch (reduction.total) {
     case Instruction::Total::kCombined: return 1;
     case Instruction::Total::kExponentials: return 2;
+    case Instruction::Total::kPlainMean: return 3;
     case Instruction::Total::kSquares:
     case Instruction::Total::kMean: return 4;
   }

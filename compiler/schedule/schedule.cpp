@@ -76,11 +76,11 @@ Launches schedule_together(std::span<const Part> parts, PartContext& context) {
   for (;;) {
     context.tile_bytes_left = kMaxStaticSharedBytes;
     for (const Part& part : parts) {
-      context.tile_bytes_left -=
-          kSharedBytesPerReduction *
-          static_cast<int>(std::ranges::count_if(part.body, [](const Instruction& x) {
-            return x.kind == Instruction::Kind::kReduce || x.kind == Instruction::Kind::kScan;
-          }));
+      for (const Instruction& x : part.body) {
+        if (x.kind != Instruction::Kind::kReduce && x.kind != Instruction::Kind::kScan) continue;
+        context.tile_bytes_left -=
+            kSharedBytesPerReduction * weight_of_reduction(x.primitive, x.dtype);
+      }
     }
     ScheduledKernel kernel;
     for (const Part& part : parts) {

@@ -44,6 +44,7 @@ class GraphHasher {
   void add(const Term& term) { add_all(term.coefficient, term.factors); }
   void add(const Atom& atom) { add_all(atom.kind, atom.id, atom.left, atom.right); }
   void add(const Tensor& tensor) { add_all(tensor.dtype, tensor.shape, tensor.bytes); }
+  void add(const Attribute::Scalar& x) { add_all(x.dtype, x.words, x.is_tensor); }
   void add(const NamedAttribute& named) { add_all(named.name, named.attribute); }
   void add(const SourceOutput& output) { add_all(output.value, output.strides, output.overwrites); }
 
@@ -63,8 +64,9 @@ class GraphHasher {
 
   void add(const SourceNode& node) {
     // Bound by position, so that a new field does not compile until it is hashed or passed over.
-    const auto& [op, inputs, output_count, attributes, results, external, has_effects, name] = node;
-    add_all(op, inputs, output_count, attributes, results, external, has_effects);
+    const auto& [op, inputs, output_count, attributes, results, external, has_effects,
+                 is_as_written, name] = node;
+    add_all(op, inputs, output_count, attributes, results, external, has_effects, is_as_written);
   }
 
   DigestBuilder digest_;

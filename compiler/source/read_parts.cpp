@@ -38,6 +38,17 @@ absl::StatusOr<DeclaredType> read_type(const v1::TensorType& message, const Symb
   return declared;
 }
 
+absl::StatusOr<Attribute> read_scalar(const v1::Scalar& message, const SymbolTable& symbols) {
+  KFUSE_ASSIGN_OR_RETURN(const DType dtype, read_dtype(message.dtype()));
+  KFUSE_ASSIGN_OR_RETURN(const Shape words, read_sizes(message.words(), symbols));
+  if (dtype == DType::kOpaque) return invalid_argument("a scalar cannot be opaque");
+  if (const int count = bytes_of(dtype) == 8 ? 2 : 1; std::ssize(words) != count) {
+    return invalid_argument("a scalar of {} has {} words, not {}", name_of(dtype), count,
+                            words.size());
+  }
+  return Attribute{Attribute::Scalar{dtype, {words.begin(), words.end()}, message.is_tensor()}};
+}
+
 // `positions` maps a position in the node's inputs to one among those that are present.
 absl::StatusOr<Attribute> read_attribute(const v1::Attribute& message, const SymbolTable& symbols,
                                          std::span<const int> positions) {
@@ -68,6 +79,7 @@ absl::StatusOr<Attribute> read_attribute(const v1::Attribute& message, const Sym
       }
       return Attribute{std::move(list)};
     }
+    case v1::Attribute::kScalar: return read_scalar(message.scalar(), symbols);
     case v1::Attribute::VALUE_NOT_SET: break;
   }
   return Attribute{};
@@ -159,7 +171,8 @@ absl::StatusOr<SourceNode> read_node(const v1::Node& node, const SymbolTable& sy
   SourceNode result{.op = node.op(),
                     .output_count = node.outputs_size(),
                     .external = node.external() || node.has_effects(),
-                    .has_effects = node.has_effects()};
+                    .has_effects = node.has_effects(),
+                    .is_as_written = node.as_written()};
   KFUSE_ASSIGN_OR_RETURN(result.attributes, read_attributes(node, symbols));
   for (const v1::TensorType& type : node.result_types()) {
     KFUSE_ASSIGN_OR_RETURN(result.result_types.emplace_back(), read_type(type, symbols));

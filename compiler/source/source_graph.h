@@ -20,7 +20,9 @@ namespace v1 {
 class Graph;
 }
 
-inline constexpr uint32_t kGraphFormatVersion = 1;
+inline constexpr uint32_t kGraphFormatVersion = 2;
+// A writer that needs nothing newer states this one, which every server reads.
+inline constexpr uint32_t kFirstGraphFormat = 1;
 inline constexpr int kMaxNodes = 250'000;
 absl::Status too_many_nodes();
 
@@ -41,6 +43,7 @@ struct SourceNode {
   std::vector<DeclaredType> result_types;  // One an output, or none.
   bool external = false;
   bool has_effects = false;
+  bool is_as_written = false;
   // The only trace of the request's names. It words errors, and must reach neither key nor plan.
   std::string name;
 };

@@ -122,6 +122,14 @@ class PlanWriter {
                      if (value.constant()) return message.set_integer(*value.constant());
                      message.set_size(fmt::to_string(tables_.size(value)));
                    },
+                   [&](const Attribute::Scalar& value) {
+                     v1::Scalar& scalar = *message.mutable_scalar();
+                     scalar.set_dtype(static_cast<v1::DType>(value.dtype));
+                     scalar.set_is_tensor(value.is_tensor);
+                     for (const Expr& word : value.words) {
+                       scalar.add_words(fmt::to_string(tables_.size(word)));
+                     }
+                   },
                    [&](const Attribute::List& items) {
                      v1::AttributeList& list = *message.mutable_list();
                      for (const Attribute& item : items) write_attribute(item, *list.add_items());

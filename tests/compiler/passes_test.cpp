@@ -183,6 +183,29 @@ TEST_CASE("rounding is relaxed only where it cannot be magnified") {
   }
 }
 
+TEST_CASE("a value that is marked as written keeps its rounding, and its users take it rounded") {
+  Builder b;
+  const DType dtype = GENERATE(kF32, kBF16);
+  const Value x = b.input({dtype, {4, 8}});
+  const Value saved = x * x + x;
+  b.set_as_written(true);
+  const Value product = saved * pointwise(kPow, saved, like(x, 2)) / like(x, 3);
+  b.set_as_written(false);
+  const Graph graph = finish(saved, product * like(x, 1) - x);
+  const Graph relaxed =
+      relax(simplify(widen_arithmetic(simplify(graph), Numerics::kDefault)), Numerics::kDefault);
+  const auto count = [&](Primitive primitive) {
+    return std::ranges::count_if(relaxed.nodes,
+                                 [&](const Node& n) { return n.applies(primitive); });
+  };
+  INFO(outline(relaxed));
+  CHECK(count(kFma) == 1);  // That of `saved`.
+  CHECK(count(kDiv) == 1);
+  // To float32, and then there and back for `saved` and for each of the three, and to the result.
+  CHECK(count(kCast) == (dtype == kF32 ? 0 : 10));
+  CHECK(std::ranges::none_of(relaxed.nodes, &Node::is_as_written));
+}
+
 TEST_CASE("a function is shortened only where 16 bits hide its error") {
   Builder b;
   const Value x = b.input({kF32, {4, 8}});
@@ -206,6 +229,26 @@ TEST_CASE("a function is shortened only where 16 bits hide its error") {
   INFO(outline(graph));
   CHECK(std::ranges::any_of(relax(graph, Numerics::kDefault).nodes, applies_it) == is_used);
   CHECK(std::ranges::none_of(relax(graph, Numerics::kStrict).nodes, applies_it));
+}
+
+TEST_CASE(
+    "an external step's operand is stored with the gaps and the zeros that it was traced with") {
+  Builder b;
+  const Value rows = -b.input({kF32, {3, 1, 5}});
+  const Value repeated = broadcast_to(slice(pad(rows, 2, 0, 3, like(rows, 0)), 2, 0, 5), {3, 4, 5});
+  const auto [strides, stored] =
+      GENERATE(std::tuple(Strides{8, 0, 1}, "store [8, 0, 1] %4 : f32[3, 1, 5]"),
+               std::tuple(Strides{64, 16, 2}, "store [64, 16, 2]"),
+               // Elements that may differ would meet.
+               std::tuple(Strides{0, 5, 1}, "store [20, 5, 1]"),
+               std::tuple(Strides{16, 4, 1}, "store [20, 5, 1]"));
+  const auto call =
+      std::make_shared<ExternalCall>(ExternalCall{.op = "my.Op", .operand_strides = {strides}});
+  const Value step = b.add({op::External{call}, {kOpaque, {}}, {repeated.id()}});
+  const Graph graph = finish(b.add({op::Result{0, Layout{}}, {kF32, {}}, {step.id()}}));
+  const std::string text = to_string(assign_storage(simplify(graph)));
+  INFO(text);
+  CHECK(text.find(stored) != std::string::npos);
 }
 
 TEST_CASE("each output gets a buffer of its own, which later users read") {

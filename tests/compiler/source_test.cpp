@@ -110,8 +110,8 @@ TEST_CASE("a malformed graph gets an error that names the node and the cause") {
   check("integer: 0", "input: 1", R"(attribute "axis": the node has no input 1)");
   check_error(convert_edited(R"(["8"] })", R"(["4294967296", "4294967296"] })"),
               Code::kResourceExhausted, "limit on elements");
-  check_error(convert_edited("symbols", "format_version: 2 symbols"), Code::kUnimplemented,
-              "version 2");
+  check_error(convert_edited("symbols", "format_version: 3 symbols"), Code::kUnimplemented,
+              "version 3");
 }
 
 TEST_CASE("what cannot be converted is an error, or an external step if its types are declared") {

@@ -247,3 +247,18 @@ def test_agrees_with_onnx_runtime(kfuse, tmp_path, name, device):
     for (output, actual), expected in zip(outputs.items(), session.run(None, inputs), strict=True):
         rtol = 1e-6 if expected.dtype.kind == "f" else 0
         np.testing.assert_allclose(actual, expected, rtol, err_msg=output, strict=True)
+
+
+@pytest.mark.parametrize("numerics", ["default", "strict"])
+def test_equal_values_normalise_to_zero(kfuse, tmp_path, numerics):
+    graph = """(float[2, 2, 768] x, float[768] row, float[2] channel)
+        => (float[2, 2, 768] a, float[2, 2, 768] b, float[2, 2, 768] c, float[2, 2, 768] d)
+        <int64[1] last = {-1}, float[2] zeros = {0, 0}> {
+            a = LayerNormalization(x, row)  b = InstanceNormalization(x, channel, zeros)
+            c = GroupNormalization<num_groups = 1>(x, channel, zeros)
+            mean = ReduceMean(x, last)  d = Sub(x, mean) }"""
+    x = np.float32([54321.7, -3e38]).repeat(2 * 768).reshape(2, 2, 768)
+    inputs = {"x": x, "row": np.full(768, 1.3, np.float32), "channel": np.float32([1.3, 2])}
+    path = write_model(tmp_path / "model.onnx", graph, 21)
+    outputs, _ = kfuse.run(path, "sim", inputs, "--numerics", numerics)
+    assert [name for name, y in outputs.items() if y.any()] == []

@@ -150,6 +150,17 @@ def test_views_and_reductions(kfuse):
     check(kfuse, program, [random(3, 1, 4, 6)])
 
 
+def test_batch_norm_takes_equal_values_to_zero(kfuse):
+    program, values = Program(), torch.tensor([54321.7, -3e38, 0.1])
+    tensors = {name: torch.ones(3) for name in ("Variance", "Mean", "Scale")}
+    tensors |= {"Bias": torch.zeros(3), "X": values.view(3, 1, 1).repeat(4, 1, 8, 24)}
+    arguments = {name: program.input(tensor) for name, tensor in tensors.items()}
+    outputs = program.node("batch_norm", {**arguments, "is_test": False}, [True] * 6)
+    (y, mean), _ = program.run(kfuse, [outputs[0], outputs[3]])
+    assert not y.any()
+    assert mean.tolist() == values.tolist()
+
+
 @pytest.mark.parametrize("is_test", [True, False])
 @pytest.mark.parametrize(("layout", "dtype"), [("NCHW", torch.float32), ("NHWC", torch.float16)])
 def test_batch_norm(kfuse, layout, dtype, is_test):

@@ -169,12 +169,32 @@ class BoundsFinder {
     for (const int axis : axes | std::views::reverse) kept.erase(kept.begin() + axis);
     const Tensor to = evaluated(
         {op::Index{offset_of(kept, row_major_strides(node.type.shape))}, {kI64, shape}}, {});
-    std::vector totals(count_of(node.type.shape), empty_total(combiner, node.type.dtype));
+    std::vector totals(count_of(node.type.shape),
+                       empty_total(combiner == kMean ? kAdd : combiner, node.type.dtype));
     const Bounds& terms = found_[node.operands[0]];
     for (int64_t k = 0; k < std::ssize(terms); ++k) totals[to.at(k).integer()].take(terms[k]);
     Bounds bounds;
     for (const Total& total : totals) bounds.push_back(result_of(total, node));
+    if (combiner == kMean && !bounds.empty()) divide_sums(bounds, terms, to);
     return bounds;
+  }
+
+  // Makes means of sums. Terms that are all equal give their value, even if their sum overflows.
+  static void divide_sums(Bounds& sums, const Bounds& terms, const Tensor& to) {
+    const DType dtype = sums[0].dtype;
+    const Bound count = Bound::of(Scalar::from_integer(dtype, terms.size() / sums.size()));
+    std::vector<std::optional<Bound>> common(sums.size());
+    for (int64_t k = 0; k < std::ssize(terms); ++k) {
+      Bound& shared =
+          common[to.at(k).integer()].emplace(common[to.at(k).integer()].value_or(terms[k]));
+      shared = {dtype, false, std::max(shared.low, terms[k].low),
+                std::min(shared.high, terms[k].high)};
+    }
+    for (size_t k = 0; k < sums.size(); ++k) {
+      sums[k] = apply(kDiv, dtype, std::array{sums[k], count}, {});
+      if (!common[k] || common[k]->low > common[k]->high) continue;
+      sums[k] = apply(kSelect, dtype, std::array{Bound::anything(kBool), sums[k], *common[k]}, {});
+    }
   }
 
   Bounds of_scan(const Node& node) const {

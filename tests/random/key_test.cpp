@@ -49,6 +49,8 @@ void rename(v1::Graph& graph, Choices& choices) {
       std::ranges::for_each(*x->mutable_shape(), size);
     if (auto* x = dynamic_cast<v1::Attribute*>(message); x && x->has_size())
       size(*x->mutable_size());
+    if (auto* x = dynamic_cast<v1::Scalar*>(message))
+      std::ranges::for_each(*x->mutable_words(), size);
     if (auto* x = dynamic_cast<v1::Node*>(message)) {
       x->set_name(choices.pick({"", "a node", "v0"}));
       std::ranges::for_each(*x->mutable_inputs(), value);

@@ -14,6 +14,7 @@ using Features = std::set<std::string, std::less<>>;
 void add_features(const Graph& graph, const Node& node, Features& seen) {
   seen.insert(fmt::format("dtype {}", name_of(node.type.dtype)));
   if (const auto* x = node.as<op::Pointwise>()) seen.emplace(info(x->primitive).name);
+  if (const auto* x = node.as<op::Reduce>(); x && x->combiner == kMean) seen.emplace("mean");
   if (node.replaces()) seen.emplace(info(Primitive::kReplace).name);
   if (node.is<op::Reduce, op::Scan, op::Scatter>()) {
     const std::string text = kfuse::to_string(node.op);

@@ -74,8 +74,14 @@ class RequestDrawer {
     }
   }
 
+  void draw_scalar(v1::Scalar& scalar) {
+    scalar.set_dtype(some_dtype());
+    scalar.set_is_tensor(choices_.one_in(2));
+    for (int k = scalar.dtype() == v1::I64 ? 2 : 1; k > 0; --k) scalar.add_words(some_size());
+  }
+
   void draw_attribute(v1::Attribute& attribute, const v1::Node& node) {
-    switch (choices_.below(9)) {
+    switch (choices_.below(10)) {
       case 0: return;
       case 1: return attribute.set_boolean(choices_.one_in(2));
       case 2: return attribute.set_integer(choices_.below(5) - 2);
@@ -84,6 +90,7 @@ class RequestDrawer {
       case 5: return attribute.set_dtype(some_dtype());
       case 6: return attribute.set_size(symbolic_size());
       case 7: return attribute.set_input(choices_.below(node.inputs_size()));
+      case 8: return draw_scalar(*attribute.mutable_scalar());
       default: break;
     }
     v1::AttributeList& list = *attribute.mutable_list();
@@ -110,6 +117,7 @@ class RequestDrawer {
     }
     node.set_external(declares && choices_.one_in(3));
     node.set_has_effects(declares && choices_.one_in(3));
+    node.set_as_written(choices_.one_in(3));
   }
 
   Choices& choices_;

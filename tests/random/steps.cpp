@@ -113,6 +113,7 @@ class StepDrawer {
     const PrimitiveInfo row = choices_.pick(all_primitives());
     if (row.primitive == kCast) return converted(x);
     if (row.primitive == kReplace) return scattered(x);
+    if (row.primitive == kMean) return centred(x);
     if (row.primitive == kSelect) return select(cast(earlier(x), kBool), x, partner(x));
     const auto suits = [&](DType dtype) {
       if (row.primitive != kBitCast) return may_apply(row, dtype);
@@ -237,7 +238,9 @@ class StepDrawer {
   Value centred(Value x) {
     x = with_axis(as_number(x));
     const Ints axes = some_axes(x);
-    return x - reduce(choices_.pick({kMax, kAdd}), x, axes, true);
+    const Primitive combiner = choices_.pick({kMax, kAdd});
+    const bool takes_mean = combiner == kAdd && (x.dtype() == kF32 || x.dtype() == kF64);
+    return x - reduce(takes_mean ? kMean : combiner, x, axes, true);
   }
 
   Value scanned(Value x) {

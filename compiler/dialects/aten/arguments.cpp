@@ -45,7 +45,10 @@ bool holds(DType dtype, Value number) {
 Operand operand(Call& call, std::string_view name) {
   Builder& builder = call.builder();
   const Attribute& attribute = call.attribute(name);
-  if (const std::optional<Value> value = call.tensor(attribute)) return {*value, false};
+  if (const std::optional<Value> value = call.tensor(attribute)) {
+    const auto* scalar = attribute.as<Attribute::Scalar>();
+    return {*value, scalar != nullptr && !scalar->is_tensor};
+  }
   if (const auto* flag = attribute.as<bool>()) {
     return {builder.fill(Scalar::from_integer(DType::kBool, int64_t{*flag})), true};
   }

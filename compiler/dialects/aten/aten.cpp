@@ -1,5 +1,7 @@
 #include "compiler/dialects/aten/aten.h"
 
+#include <algorithm>
+
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
 
@@ -39,6 +41,17 @@ void random_bits(Call& call) {
 }
 
 }  // namespace
+
+bool is_library_op(std::string_view op) {
+  constexpr std::string_view kPrefix = "aten.";
+  constexpr std::string_view kNames[] = {
+      "_convolution", "_grouped_mm", "_scaled_mm",           "addbmm", "addmm", "addmv", "baddbmm",
+      "bmm",          "convolution", "convolution_backward", "dot",    "mm",    "mv",    "vdot"};
+  if (!op.starts_with(kPrefix)) return false;
+  op.remove_prefix(kPrefix.size());
+  const std::string_view name = op.substr(0, op.find('.'));
+  return name.find("attention") != name.npos || std::ranges::count(kNames, name) != 0;
+}
 
 Dialect aten_dialect() {
   Dialect dialect{"aten"};

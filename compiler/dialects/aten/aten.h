@@ -15,6 +15,9 @@
 
 namespace kfuse::aten {
 
+// Whether it is one of PyTorch's matrix products, convolutions or attentions, or a gradient of one.
+bool is_library_op(std::string_view op);
+
 Dialect aten_dialect();
 Dialect prims_dialect();
 // The op that the PyTorch backend writes for random draws.

@@ -234,6 +234,19 @@ TEST_CASE("every result of the driver is checked") {
   }
 }
 
+TEST_CASE("a buffer ends where its allocation does, so that an overrun faults") {
+  virtual_gpu::reset();
+  PlanBuilder plan;
+  const SizeId count = plan.constant(kCount);
+  const BufferId x = plan.buffer(Storage::kInput, DType::kF32, {count});
+  const BufferId y = plan.buffer(Storage::kOutput, DType::kF32, {count});
+  plan.launch("add_table", {x, x, y}, plan.constant(kCount + 1));
+  const auto device = value_of(open_device("cuda"));
+  CHECK_FALSE(
+      run_on_tensors(*device, value_of(open_message(plan.message)), std::array{ramp(kCount)}).ok());
+  CHECK(statistics().fault.find("out of bounds") != std::string::npos);
+}
+
 TEST_CASE("a full GPU is RESOURCE_EXHAUSTED") {
   const Caller caller;
   check_error(caller.device->allocate(int64_t{1} << 40), StatusCode::kResourceExhausted,

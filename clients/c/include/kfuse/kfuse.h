@@ -204,6 +204,10 @@ typedef struct kfuse_executable kfuse_executable;
 /* Does all the loading, compiling and copying that the plan will ever need. */
 KFUSE_API kfuse_error* kfuse_plan_load(const kfuse_plan* plan, const char* device,
                                        kfuse_executable** executable);
+/* The same, but on "cuda" an index that is out of range is a device-side assertion: it fails the
+ * stream's next synchronisation and spoils the context, as in a framework's own kernels. */
+KFUSE_API kfuse_error* kfuse_plan_load_asserting(const kfuse_plan* plan, const char* device,
+                                                 kfuse_executable** executable);
 /* If it has run on "cuda", this first waits for all the work in its context, which CUDA forbids
  * while a stream there is being captured. If one of its own runs was captured, it does not wait,
  * and its kernels and constants stay on the GPU, so that the graph can still be replayed. */

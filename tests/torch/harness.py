@@ -6,6 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -15,6 +16,8 @@ from tests.matching import assert_matches
 
 DEVICE = os.environ.get("KFUSE_TEST_DEVICE", "sim")
 PLACE = "cuda" if DEVICE == "cuda" else "cpu"
+
+needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
 
 
 def compiled(fn, *, dynamic=False, fullgraph=True, **options):
@@ -85,6 +88,31 @@ def assert_like_eager(fn, *args, fused=None, **options):
             assert got == want
     tensors = [[x for x in leaves if isinstance(x, torch.Tensor)] for leaves in (actual, reference)]
     assert sharing(tensors[0]) == sharing(tensors[1])
+
+
+def with_gradients(fn):
+    """`fn`, which also gives the gradients of its weighted results by its float arguments."""
+
+    def run(*args):
+        args = tree_map_only(
+            torch.Tensor, lambda x: x.detach().requires_grad_(x.is_floating_point()), args
+        )
+        results = tree_leaves(fn(*args))
+        sources = [x for x in tree_leaves(args) if getattr(x, "requires_grad", False)]
+        weights = [torch.arange(y.numel()).view(y.shape).cos().bfloat16().to(y) for y in results]
+        found = torch.autograd.grad(results, sources, weights, materialize_grads=True)
+        return [x.detach() for x in (*results, *found)]
+
+    return run
+
+
+def assert_gradients_like_the_cpu(fn, *args, fused=None, **options):
+    """Compares results and gradients with eager's on the CPU, whichever the device."""
+    on_cpu = copied(args, lambda x: x.to("cpu", copy=True))
+    actual = with_gradients(fused or compiled(fn, **options))(*copied(args))
+    expected = with_gradients(fn)(*on_cpu), in_float64(with_gradients(fn), *on_cpu)
+    for triple in zip(actual, *expected, strict=True):
+        assert_matches(*triple)
 
 
 def left_to_pytorch():

@@ -20,6 +20,7 @@ from tests.torch.harness import (
     compiled,
     kernel_launches,
     left_to_pytorch,
+    needs_gpu,
     randn,
 )
 
@@ -240,7 +241,10 @@ def test_a_float_is_a_constant_until_it_changes():
     with mock.patch.object(Translation, "graph", autospec=True, side_effect=write) as spy:
         for rate in (0.5, 0.5, 0.25, 3.0, 0.5):
             assert_like_eager(fn, x, rate, fused=fused)
-    assert [len(call.args[0].inputs) for call in spy.call_args_list] == [1, 2]
+    steady, changing = (call.args[0] for call in spy.call_args_list)
+    assert not steady.scalars.symbols
+    assert len(changing.inputs) + len(changing.scalars.symbols) == 2
+    assert left_to_pytorch() == []
 
 
 def test_gradients_with_dynamic_sizes():
@@ -287,10 +291,10 @@ def test_a_negative_integer_gets_a_more_general_plan():
 
     fused = compiled(fn, dynamic=True)
     assert_like_eager(fn, randn(4), 5, fused=fused)
-    assert left_to_pytorch() == []
     for n in (-3, 2**50, 6):
         assert_like_eager(fn, randn(4), n, fused=fused)
-    assert left_to_pytorch() == ["aten.mul.Tensor"]
+    assert len(kfuse.torch.reports()) == 2
+    assert left_to_pytorch() == []
 
 
 def test_saved_tensors_may_come_back_with_other_strides():
@@ -325,7 +329,8 @@ def test_threads_share_a_compiled_function():
         torch.testing.assert_close(list(pool.map(fused, inputs)), [fn(x) for x in inputs])
 
 
-@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+@needs_gpu
+@pytest.mark.cuda_path
 def test_the_current_stream_and_graph_capture():
     def fn(x):
         return (x.sin() @ x).softmax(1)

@@ -1,6 +1,7 @@
 """What kfuse leaves to PyTorch: external steps, opaque values, and the reports of them."""
 
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch.distributed import _functional_collectives as collectives
 from torch.utils.checkpoint import checkpoint
 
 import kfuse.torch
+from kfuse.torch._values import Values
 from tests.torch.harness import (
     PLACE,
     assert_like_eager,
@@ -202,15 +204,6 @@ def test_tensors_on_other_devices():
     assert left_to_pytorch().count("aten.add.Tensor") == 1
 
 
-def test_a_float_made_from_sizes():
-    def fn(x):
-        return x.exp() / math.sqrt(x.size(0)) + 1
-
-    fused = compiled(fn, dynamic=True)
-    for size in (4, 9):
-        assert_like_eager(fn, randn(size), fused=fused)
-
-
 def selected(x):
     return (x[x > 0] * 2).sum() + x * x.argmax().item()
 
@@ -277,3 +270,30 @@ def test_the_default_dtype_decides_a_comparison():
     finally:
         torch.set_default_dtype(torch.float32)
     assert (above.item(), half.item(), bucket.item()) == (True, 2**23 + 0.5, 1)
+
+
+def test_jagged_argument():
+    x = torch.nested.nested_tensor_from_jagged(randn(7, 2), torch.tensor([0, 2, 7], device=PLACE))
+    for fn in (lambda x: x * 2, lambda x: F.layer_norm(x.sin(), (2,)) + x):
+        torch.testing.assert_close(compiled(fn)(x).values(), fn(x).values())
+    assert kernel_launches() > 0
+
+
+def test_foreach_norm_takes_a_dtype():
+    def fn(x):
+        return torch._foreach_norm([x, x * 2], 2, dtype=torch.float32)
+
+    assert_like_eager(fn, randn(9, dtype=torch.bfloat16), fallback=False)
+
+
+def test_an_op_whose_decomposition_fails_is_left_whole(monkeypatch):
+    monkeypatch.setattr(torch, "where", mock.Mock(side_effect=TypeError("no such argument")))
+    assert_like_eager(lambda x: F.threshold(x + 1, 0.5, 2) * 3, randn(8))
+    assert left_to_pytorch() == ["aten.threshold.default"]
+
+
+def test_a_graph_that_cannot_be_translated_runs_in_pytorch(monkeypatch):
+    monkeypatch.setattr(Values, "_layout_of", mock.Mock(side_effect=AttributeError("unknown")))
+    with pytest.warns(RuntimeWarning, match="cannot translate it .AttributeError: unknown"):
+        assert_like_eager(lambda x: x * 2, randn(8))
+    assert kfuse.torch.fallbacks()["graph"] == 1

@@ -9,7 +9,7 @@ import kfuse.torch
 from kfuse.torch import _external
 from tests.clients.cli.programs import Cli
 from tests.matching import assert_matches
-from tests.torch.harness import DEVICE, PLACE, assert_like_eager, compiled, copied, randn
+from tests.torch.harness import PLACE, assert_like_eager, compiled, copied, needs_gpu, randn
 
 
 def by_index_copy(cache, k, positions):
@@ -141,18 +141,16 @@ def test_a_cache_that_overlaps_another_argument_is_copied_back(is_opaque):
 
 
 def test_a_bad_position_leaves_the_cache_as_it_was():
-    cache, k = randn(2, 3, 8, 16), randn(2, 3, 1, 16)
+    # Always on the simulator: on a GPU, a bad index ends the CUDA context.
+    cache, k = torch.randn(2, 3, 8, 16), torch.randn(2, 3, 1, 16)
     before = cache.clone()
-    fused = compiled(by_indexing, fallback=False)
     with pytest.raises(kfuse.Error, match="out of range"):
-        fused(cache, k, positions_at(8))
-        if DEVICE == "cuda":
-            torch.cuda.synchronize()
-            fused(cache, k, positions_at(8))
+        compiled(by_indexing, device="sim", fallback=False)(cache, k, torch.tensor([8]))
     assert torch.equal(cache, before)
 
 
-@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+@needs_gpu
+@pytest.mark.cuda_path
 def test_a_cuda_graph_replays_the_update():
     cache, k, positions = randn(2, 3, 8, 16), randn(2, 3, 1, 16), positions_at(0)
     fused = compiled(by_indexing, fallback=False)
@@ -180,8 +178,9 @@ def test_attention_reads_the_static_cache_of_transformers_where_it_lies(monkeypa
 
     def decode(run, model):
         cache = transformers.StaticCache(config, max_cache_len=8)
-        model(tokens[:, :3], cache=cache)
-        steps = [run(token.clone(), cache=cache).logits for token in tokens[:, 3:].split(1, 1)]
+        # By position, since releases of transformers differ in the cache's keyword.
+        model(tokens[:, :3], None, None, cache)
+        steps = [run(x.clone(), None, None, cache).logits for x in tokens[:, 3:].split(1, 1)]
         return torch.cat(steps), [x for layer in cache.layers for x in (layer.keys, layer.values)]
 
     lent, window = set(), _external.Run._window

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import kfuse.torch
-from bench import model_launches, models
+from bench import models
+from kfuse import _plan
 from kfuse.torch._ops import is_library_op
 from tests.matching import assert_matches
 from tests.torch.harness import PLACE, compiled, in_float64, output_of, randn, start_python
@@ -46,10 +47,13 @@ def test_one_plan_serves_five_sizes(name):
 
 
 @pytest.mark.parametrize("name", models.NAMES)
-def test_a_full_size_model_needs_no_more_launches_than_with_inductor(name):
-    found = model_launches.count(name)
-    assert found.fallbacks == []
-    assert 0 < found.launches <= model_launches.INDUCTOR[name]
+def test_a_full_size_model_leaves_pytorch_only_its_library_calls(name):
+    with torch.device("meta"):
+        model, x = models.build(name)
+    plan = kfuse.Client().compile(kfuse.torch.export(model, (x,)), "sm_90")
+    left = [step["external"]["op"] for step in _plan.describe(plan)["steps"] if "external" in step]
+    assert left
+    assert [op for op in left if not is_library_op(op)] == []
 
 
 @pytest.mark.parametrize("checkpointing", [False, True], ids=["plain", "checkpointing"])

@@ -55,7 +55,16 @@ class Transformed(Dataset):
 
 
 def test_dataloader_workers_run_loaded_plans_and_are_eager_on_a_miss():
-    # Always on the simulator: CUDA itself does not survive a fork.
+    # Always on the simulator, and with no GPU in sight: TorchDynamo calls CUDA whenever it can,
+    # and CUDA does not survive a fork.
+    program = """
+        from tests.torch.test_processes import check_dataloader_workers
+        check_dataloader_workers()
+    """
+    output_of(start_python(program, CUDA_VISIBLE_DEVICES=""))
+
+
+def check_dataloader_workers():
     options = {"device": "sim", "require_server": False}
     loaded, fresh = compiled(lambda x: x * 2 + 1, **options), compiled(lambda x: x - 5, **options)
     loaded(torch.ones(8))

@@ -6,7 +6,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.torch.harness import DEVICE, PLACE, compiled, kernel_launches, left_to_pytorch, randn
+from tests.torch.harness import (
+    PLACE,
+    compiled,
+    kernel_launches,
+    left_to_pytorch,
+    needs_gpu,
+    randn,
+)
 
 COUNT = 20_000
 
@@ -87,7 +94,8 @@ def test_a_disabled_op_draws_eagers_numbers(monkeypatch):
     assert torch.equal(*results)
 
 
-@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+@needs_gpu
+@pytest.mark.cuda_path
 def test_each_replay_of_a_cuda_graph_draws_anew():
     fused, x, graph = compiled(lambda x: F.dropout(x, 0.5)), randn(256), torch.cuda.CUDAGraph()
     fused(x)

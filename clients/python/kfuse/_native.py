@@ -107,7 +107,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "plan_summary": (_HANDLE, _HANDLE, _RESULT),
     "plan_describe": (_HANDLE, _HANDLE, _RESULT),
     "plan_evaluate": (_HANDLE, _HANDLE, POINTER(c_int64), c_size_t, POINTER(c_int64), c_size_t),
-    "plan_load": (_HANDLE, _HANDLE, c_char_p, _RESULT),
+    "plan_load_asserting": (_HANDLE, _HANDLE, c_char_p, _RESULT),
     "client_create": (_HANDLE, POINTER(ClientOptions), _RESULT),
     "client_destroy": (None, _HANDLE),
     "client_compile": (_HANDLE, _HANDLE, c_char_p, c_size_t, POINTER(CompileOptions), _RESULT),

@@ -36,10 +36,12 @@ class Executable:
     """A plan on a device."""
 
     def __init__(self, plan: Plan, device: str) -> None:
-        self._plan = plan
+        self.plan = plan
         self.key: str = plan.summary()["key"]
         self.description = describe(plan)
-        handle = _native.call_for_handle(library().kfuse_plan_load, plan._handle, device.encode())
+        # PyTorch's own kernels assert that their indices are in range.
+        load = library().kfuse_plan_load_asserting
+        handle = _native.call_for_handle(load, plan._handle, device.encode())
         # Takes the packed words, the stream and the framework, and gives an error or None.
         self.run_packed = functools.partial(library().kfuse_run_packed, handle)
 
@@ -48,7 +50,7 @@ class Executable:
         given = (c_int64 * len(symbols))(*symbols)
         sizes = (c_int64 * len(self.description["sizes"]))()
         _native.call(
-            library().kfuse_plan_evaluate, self._plan._handle, given, len(given), sizes, len(sizes)
+            library().kfuse_plan_evaluate, self.plan._handle, given, len(given), sizes, len(sizes)
         )
         return sizes[:]
 

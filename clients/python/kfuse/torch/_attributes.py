@@ -2,17 +2,53 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from kfuse.torch._scalars import HostScalars, from_words
+from kfuse.torch._sizes import Sizes
 from kfuse.torch._values import DTYPES, Value
 
 Message = dict[str, Any]
-# Makes an argument from a step's operands and the plan's sizes.
-Decoder = Callable[[Sequence[Any], Sequence[int]], Any]
 
 DTYPES_BY_NAME = {name: dtype for dtype, name in DTYPES.items()}
+
+
+@dataclass(slots=True)
+class Given:
+    """What the arguments of an external step are made from."""
+
+    # The step's.
+    operands: Sequence[Any]
+    # The plan's, by position.
+    plan_sizes: Sequence[int]
+    # The graph's, by their texts.
+    sizes: Sizes
+    # The call's.
+    arguments: Sequence[Any]
+
+
+Decoder = Callable[[Given], Any]
+
+
+@dataclass(frozen=True)
+class _View:
+    """An operand as it was traced, for an op that may look at its storage and its version."""
+
+    value: Value
+    # Where the tensor that owns the storage stands among the call's arguments, if it is one.
+    position: int | None
+
+    def of(self, operand: torch.Tensor, given: Given) -> torch.Tensor:
+        root = operand if self.position is None else given.arguments[self.position]
+        layout, sizes = self.value.layout, given.sizes
+        if layout is None or self.value.root is self.value:
+            return root
+        offset = root.storage_offset() + sizes[layout.offset]
+        view = root.as_strided(sizes.of(layout.shape), sizes.of(layout.strides), offset)
+        return view.view(self.value.example.dtype)
 
 
 class Attributes:
@@ -22,16 +58,28 @@ class Attributes:
     that tells it from the graph's other objects and is the same in every process.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, arguments: Sequence[Value], scalars: HostScalars) -> None:
+        self._positions = {value: k for k, value in enumerate(arguments)}
+        self._scalars = scalars
         self._objects: dict[str, object] = {}
 
-    def encode(self, argument: object, inputs: list[str]) -> Message:
-        """Adds the values that `argument` refers to to `inputs`."""
+    def encode(self, argument: object, inputs: list[str], by_storage: bool) -> Message:
+        """Adds the values that `argument` refers to to `inputs`.
+
+        With `by_storage`, a tensor travels as the one that owns its storage, and a view of that.
+        """
         match argument:
             case None:
                 return {}
             case Value(size=str(size)):
                 return {"size": size}
+            case Value(is_on_host=True):
+                return {"scalar": self._scalars.message(argument)}
+            case Value(root=root) if by_storage and argument.layout:
+                if root.name not in inputs:
+                    inputs.append(root.name)
+                view = {"text": self._label(_View(argument, self._positions.get(root)))}
+                return {"list": {"items": [view, {"input": inputs.index(root.name)}]}}
             case Value():
                 inputs.append(argument.name)
                 return {"input": len(inputs) - 1}
@@ -46,20 +94,28 @@ class Attributes:
             case torch.dtype() if argument in DTYPES:
                 return {"dtype": DTYPES[argument]}
             case list() | tuple():
-                return {"list": {"items": [self.encode(item, inputs) for item in argument]}}
+                return {"list": {"items": [self.encode(x, inputs, by_storage) for x in argument]}}
         return {"text": self._label(argument)}
 
     def decoder(self, attribute: Message) -> Decoder:
         match attribute:
             case {"input": position}:
-                return lambda operands, _: operands[position]
+                return lambda given: given.operands[position]
             case {"size": text}:
-                return lambda _, sizes: sizes[int(text)]
+                return lambda given: given.plan_sizes[int(text)]
+            case {"scalar": {"dtype": name, "words": texts, "is_tensor": is_tensor}}:
+                return lambda given: from_words(
+                    DTYPES_BY_NAME[name], [given.plan_sizes[int(k)] for k in texts], is_tensor
+                )
+            case {"list": {"items": [{"text": text}, {"input": position}]}} if isinstance(
+                view := self._objects.get(text), _View
+            ):
+                return lambda given: view.of(given.operands[position], given)
             case {"list": {"items": items}}:
                 decoders = [self.decoder(item) for item in items]
-                return lambda operands, sizes: [decode(operands, sizes) for decode in decoders]
+                return lambda given: [decode(given) for decode in decoders]
         constant = self._constant(attribute)
-        return lambda _operands, _sizes: constant
+        return lambda _: constant
 
     def _constant(self, attribute: Message) -> object:
         match attribute:

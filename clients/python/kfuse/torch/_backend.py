@@ -9,17 +9,20 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._guards import TracingContext
 from torch.utils import _pytree as pytree
 
 from kfuse._native import Error
 from kfuse.torch import _compiler
+from kfuse.torch._autograd import decline_donated_buffers, keep_versions_of_views
 from kfuse.torch._compiled import CompiledGraph
 from kfuse.torch._decompositions import decompositions
+from kfuse.torch._equal_sizes import unify_guarded_sizes
 from kfuse.torch._floats import fix_steady_floats
 from kfuse.torch._options import Options, read_options
+from kfuse.torch._partition import partition
 from kfuse.torch._random import merge_seeds, random_decompositions
+from kfuse.torch._regions import inline_regions
+from kfuse.torch._strided import write_reshapes_as_views
 from kfuse.torch._tensors import device_at
 
 # For each device: where its tensors lie, and what to say if none does.
@@ -49,18 +52,23 @@ def backend(
     place = _choose_place(name, module, example_inputs, chosen)
     if place is None:
         return module.forward
+    inline_regions(module)
     fix_steady_floats(module)
+    unify_guarded_sizes(module)
 
     def compile_part(part: str, graph: fx.GraphModule, _examples: object) -> CompiledGraph:
-        _decline_donated_buffers()
+        decline_donated_buffers()
+        if part == "forward":
+            keep_versions_of_views(graph)
         merge_seeds(graph)
+        write_reshapes_as_views(graph)
         return CompiledGraph(f"{name}, {part}", graph, device_at(place), chosen, part)
 
     compile_whole = aot_autograd(
         inference_compiler=functools.partial(compile_part, "inference"),
         fw_compiler=functools.partial(compile_part, "forward"),
         bw_compiler=functools.partial(compile_part, "backward"),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=partition,
         decompositions={
             op: parts
             for op, parts in (decompositions() | random_decompositions(place)).items()
@@ -91,13 +99,6 @@ def _choose_place(
         _compiler.leave_to_pytorch(name, module, options, reason, "device")
         return None
     return places[0]
-
-
-def _decline_donated_buffers() -> None:
-    """A plan never writes to a saved tensor, so AOTAutograd may let a backward pass be repeated."""
-    context = TracingContext.try_get()
-    if context is not None and context.fw_metadata is not None:
-        context.fw_metadata.bw_donated_idxs = []
 
 
 def _count_places(

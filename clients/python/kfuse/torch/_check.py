@@ -170,8 +170,8 @@ def _save(launcher: Launcher, arguments: list[Any], before: list[Any], options: 
     (folder / "key").write_text(f"{launcher.key}\n")
     words = ["--device", launcher.device.name, "--numerics", options.numerics]
     words += ["--places", options.places] if options.places else []
-    for symbol in translation.symbols:
-        words += ["--symbol", f"{symbol.name}={symbol.read(arguments)}"]
+    for name, number in zip(translation.symbol_ranges, launcher.symbols(arguments), strict=True):
+        words += ["--symbol", f"{name}={number}"]
     for value, x in zip(translation.arguments, before + translation.constants, strict=True):
         if value.layout is not None:
             travelling = torch.float32 if x.dtype in _NOT_NUMPYS else x.dtype

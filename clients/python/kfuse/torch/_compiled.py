@@ -83,9 +83,10 @@ class CompiledGraph:
             self._has_given_up = True
 
     def _compile(self, assumed: Assumptions) -> None:
-        translation = Translation(
-            self._module, self._device.place, assumed, self._options.disabled_ops
-        )
+        with _compiler.translating():
+            translation = Translation(
+                self._module, self._device.place, assumed, self._options.disabled_ops
+            )
         request = _compiler.Request(self._name, translation, self._device, self._options)
         if self._options.background:
             self._awaited = request
@@ -102,9 +103,10 @@ class CompiledGraph:
             unaligned = set(tensors)
         # Weights that are mapped from a file lie wherever its header ends.
         copied = {name for name, x in tensors.items() if x.data_ptr() % x.element_size()}
+        numbers = [symbol.read(arguments) for symbol in translation.symbols]
         assumed = Assumptions(
             translation.assumed.unaligned | (unaligned - copied),
-            translation.assumed.excluded | translation.symbols.out_of_range(arguments),
+            translation.assumed.excluded | translation.symbols.out_of_range(numbers),
             translation.assumed.copied | copied,
             translation.assumed.keeps_inputs,
         )

@@ -1,8 +1,9 @@
 """Compiles one FX graph on the server, or else leaves it to PyTorch as the options allow."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from torch import fx
 
@@ -87,14 +88,30 @@ class Request:
         return Launcher(self._translation, self._results, self._device, executable)
 
 
+@contextlib.contextmanager
+def translating() -> Iterator[None]:
+    """PyTorch traces more kinds of value than kfuse knows, and can run whatever it traces."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        reason = f"kfuse cannot translate it ({type(error).__name__}: {error})"
+        raise Error(reason, _native.UNIMPLEMENTED) from error
+
+
 def recover(name: str, module: fx.GraphModule, options: Options, error: Error) -> None:
     """Leaves a graph to PyTorch after `error`, unless that is a fault or the options forbid it."""
     if error.code in _NO_SERVER and not options.require_server:
         leave_to_pytorch(name, module, options, str(error), "server")
-    elif error.code in _BEYOND_KFUSE:
+    elif error.code in _BEYOND_KFUSE or _blames_the_graph(error):
         leave_to_pytorch(name, module, options, str(error), "graph")
     else:
         raise error
+
+
+def _blames_the_graph(error: Error) -> bool:
+    """The server names the part of a graph that it finds invalid, which PyTorch did not."""
+    parts = ("node ", "input ", "output ", "symbol ")
+    return error.code == _native.INVALID_ARGUMENT and str(error).startswith(parts)
 
 
 def leave_to_pytorch(

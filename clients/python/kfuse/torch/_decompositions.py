@@ -5,25 +5,25 @@ left whole to PyTorch. Random draws are in _random.py.
 """
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch._refs
 from torch._decomp import get_decompositions
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
+from kfuse.torch._bounds import bound_decompositions
+from kfuse.torch._cuda_ops import cuda_decompositions
 from kfuse.torch._foreach import foreach_decompositions
 
 aten = torch.ops.aten
 
 _ACTIVATIONS = """
     _prelu_kernel _prelu_kernel_backward celu elu elu_backward gelu_backward glu glu_backward
-    hardshrink hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh
-    hardtanh_backward leaky_relu leaky_relu_backward log_sigmoid_backward log_sigmoid_forward
-    logit logit_backward mish mish_backward native_dropout_backward sigmoid_backward silu
-    silu_backward softplus softplus_backward softshrink tanh_backward threshold threshold_backward
+    hardshrink hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh leaky_relu
+    leaky_relu_backward log_sigmoid_backward log_sigmoid_forward logit mish mish_backward
+    native_dropout_backward sigmoid_backward silu silu_backward softplus softplus_backward
+    softshrink tanh_backward
 """
 _NORMS = """
     _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
@@ -45,11 +45,11 @@ _ARITHMETIC = """
     nansum norm rad2deg renorm rsub sinc special_entr special_xlog1py trace xlogy
 """
 _SHAPES = """
-    _chunk_cat _unsafe_masked_index _unsafe_masked_index_put_accumulate arange block_diag
-    channel_shuffle col2im diag_embed diagonal_backward eye grid_sampler_2d im2col linspace logspace
-    pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d
-    replication_pad1d replication_pad2d replication_pad3d rot90 select_backward slice_backward stack
-    tril triu unfold_backward unsafe_split unsafe_split_with_sizes
+    _chunk_cat _unsafe_masked_index _unsafe_masked_index_put_accumulate affine_grid_generator arange
+    block_diag channel_shuffle col2im diag_embed diagonal_backward eye grid_sampler_2d im2col
+    linspace logspace pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d
+    reflection_pad3d replication_pad1d replication_pad2d replication_pad3d rot90 select_backward
+    slice_backward stack tril triu unfold_backward unsafe_split unsafe_split_with_sizes
 """
 _COPIES_OF_VIEWS = """
     alias_copy diagonal_copy expand_copy narrow_copy permute_copy split_with_sizes_copy squeeze_copy
@@ -62,33 +62,39 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     names = (_ACTIVATIONS + _NORMS + _LOSSES + _ARITHMETIC + _SHAPES + _COPIES_OF_VIEWS).split()
     # A release of PyTorch may lack some of them.
     ops = [getattr(aten, name) for name in names if hasattr(aten, name)]
-    return {
+    table = {
         **get_decompositions(ops),
+        **bound_decompositions(),
+        **cuda_decompositions(),
         **foreach_decompositions(),
         aten._efficientzerotensor.default: torch.zeros,
-        aten.as_strided.default: _as_strided_as_view,
-        aten.hardshrink_backward.default: _shrink_backward,
-        aten.softshrink_backward.default: _shrink_backward,
+        aten._weight_norm_interface_backward.default: aten._weight_norm_differentiable_backward,
     }
+    group_norm = aten.native_group_norm.default
+    table[group_norm] = functools.partial(_centred_group_norm, table[group_norm])
+    return {op: _or_whole(parts) for op, parts in table.items()}
 
 
-def _shrink_backward(gradient: torch.Tensor, x: torch.Tensor, threshold: float) -> torch.Tensor:
-    return gradient.masked_fill((x >= -threshold) & (x <= threshold), 0)
+def _or_whole(parts: Callable[..., Any]) -> Callable[..., Any]:
+    """An op whose decomposition cannot take its arguments stays whole, and so runs in PyTorch."""
+
+    def decompose(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return parts(*args, **kwargs)
+        except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError):
+            return NotImplemented
+
+    return decompose
 
 
-def _as_strided_as_view(
-    x: torch.Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+def _centred_group_norm(
+    parts: Callable[..., Any], x: torch.Tensor, weight: Any, bias: Any, *rest: Any
 ) -> Any:
-    """PyTorch's decompositions also write a plain reshape of a contiguous tensor as as_strided."""
-    is_reshape = (
-        storage_offset is None
-        and _is_row_major(x.shape, x.stride())
-        and _is_row_major(size, stride)
-        and statically_known_true(sym_eq(x.numel(), math.prod(size)))
-    )
-    return x.view(size) if is_reshape else NotImplemented
-
-
-def _is_row_major(shape: Sequence[int], strides: Sequence[int]) -> bool:
-    expected = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    return statically_known_true(sym_eq(list(strides), expected))
+    """On the CPU, PyTorch's parts fold the mean into the bias, and equal values then miss 0."""
+    if weight is None or not x.is_cpu:
+        return parts(x, weight, bias, *rest)
+    y, *statistics = parts(x.to(torch.promote_types(x.dtype, torch.float32)), None, None, *rest)
+    by_channel = (-1, *[1] * (x.dim() - 2))
+    y = y * weight.view(by_channel)
+    y = y if bias is None else y + bias.view(by_channel)
+    return aten.copy.default(x, y), *(each.to(x.dtype) for each in statistics)

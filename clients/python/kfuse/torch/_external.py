@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from kfuse import _native
 from kfuse.torch import _tensors
-from kfuse.torch._attributes import DTYPES_BY_NAME, Message
+from kfuse.torch._attributes import DTYPES_BY_NAME, Given, Message
 from kfuse.torch._tensors import ALIGNMENT, Axes, Device
 from kfuse.torch._translation import Translation
 
@@ -65,13 +65,14 @@ class Run:
         self,
         steps: dict[int, Step],
         device: Device,
-        sizes: Sequence[int],
+        given: Given,
         held: dict[int, Any],
         workspace: Any,
     ) -> None:
         self._steps = steps
         self._device = device
-        self._sizes = sizes
+        self._given = given
+        self._sizes = given.plan_sizes
         self._workspace = workspace
         # By buffer: the inputs, the outputs, and the results that are still needed.
         self._held = held
@@ -106,13 +107,16 @@ class Run:
             if slot.dtype is None:
                 operands.append(self._held[slot.buffer])
             else:
-                operands.append(
-                    self._window(step, slot, slot.dtype, call.operands[position].address)
-                )
-                lent.add(operands[-1].untyped_storage().data_ptr())
-        returned = step.op.run(
-            **{name: decode(operands, self._sizes) for name, decode in step.decoders}
-        )
+                window = self._window(step, slot, slot.dtype, call.operands[position].address)
+                lent.add(window.untyped_storage().data_ptr())
+                if step.op.reads_storage:
+                    window = _tensors.on_own_storage(window)
+                    lent.add(window.untyped_storage().data_ptr())
+                operands.append(window)
+        # Unlike those of the binding, the run's sizes hold the bits of this call's scalars.
+        given = self._given
+        given.operands, given.plan_sizes = operands, call.sizes
+        returned = step.op.run(**{name: decode(given) for name, decode in step.decoders})
         for position, (slot, result) in enumerate(_pair(step.results, returned)):
             if slot.dtype is None:
                 self._held[slot.buffer] = _unshared(result, lent)

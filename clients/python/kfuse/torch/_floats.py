@@ -1,7 +1,7 @@
 """Makes constants of the Python floats that have never been seen to change.
 
 With dynamic=True, TorchDynamo passes every float, down to a norm's epsilon, as a tensor on the
-host. A kernel cannot read one, so PyTorch would have to run each op that takes it.
+host. Each would cost every call some work there, and would keep its kernel from folding it.
 """
 
 import torch

@@ -24,7 +24,7 @@ def foreach_decompositions() -> dict[Any, Callable[..., Any]]:
         "copy": aten.copy.default,
         "maximum": torch.clamp_min,
         "minimum": torch.clamp_max,
-        "norm": torch.linalg.vector_norm,
+        "norm": lambda x, ord=2, dtype=None: torch.linalg.vector_norm(x, ord, dtype=dtype),
         "zero": torch.zeros_like,
     }
     table: dict[Any, Callable[..., Any]] = {}

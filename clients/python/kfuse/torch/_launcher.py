@@ -10,6 +10,7 @@ import torch
 from kfuse import _native
 from kfuse._plan import Executable
 from kfuse.torch import _external, _tensors
+from kfuse.torch._attributes import Given
 from kfuse.torch._results import Finish, Results
 from kfuse.torch._sizes import Sizes
 from kfuse.torch._tensors import Axes, Device, assert_layout
@@ -27,8 +28,9 @@ class GuardFailure(Exception):
 class _Binding:
     """All that follows from the symbols' values."""
 
-    # The plan's own sizes.
-    sizes: list[int]
+    sizes: Sizes
+    # By position, but for those that hold the bits of scalars.
+    plan_sizes: list[int]
     # For each tensor input: its place among the arguments, its shape and its strides.
     inputs: list[tuple[int, Axes, Axes]]
     # What to allocate for each output, or None where an external step does or it is in place.
@@ -55,13 +57,19 @@ class Launcher:
         self.key = executable.key if executable else None
         self._results = results
         self.device = device
-        self._executable = executable
+        self.executable = executable
         self._readers = [symbol.read for symbol in translation.symbols]
         position_of = {value: k for k, value in enumerate(translation.arguments)}
         self._positions = [position_of[value] for value in translation.inputs]
         self._copied = [k for v, k in position_of.items() if v.name in translation.assumed.copied]
         self._opaque_words = [0 for value in translation.inputs if value.layout is None]
-        word_count = len(self._readers) + len(self._positions) + len(results.outputs) + 1
+        scalars, computed = translation.scalars, translation.computed
+        self._compute = scalars.program(translation.arguments, computed) if computed else None
+        position_of.update((value, k) for k, value in enumerate(computed, len(position_of)))
+        self._scalars = [(position_of[value], read) for value, read in scalars.word_readers()]
+        self._blank_scalars = [0 for names in scalars.symbols.values() for _ in names]
+        symbol_count = len(self._readers) + len(self._blank_scalars)
+        word_count = symbol_count + len(self._positions) + len(results.outputs) + 1
         self._pack = struct.Struct(f"{word_count}q").pack
         description = executable.description if executable else {"steps": []}
         self._steps = {
@@ -77,10 +85,25 @@ class Launcher:
             self.in_place = {k: inputs[buffer] for k, buffer in outputs if buffer in inputs}
         self._bind = functools.lru_cache(_BINDINGS)(self._evaluate)
 
-    def __call__(self, arguments: list[Any]) -> Any:
+    def symbols(self, arguments: list[Any]) -> list[int]:
+        """The value of each of the plan's symbols."""
+        return self._start(arguments)[0]
+
+    def _start(self, arguments: list[Any]) -> tuple[list[int], _Binding, list[Any]]:
         words = [read(arguments) for read in self._readers]
         binding = self._bind(*words)
         values = arguments + self.translation.constants
+        if self._compute is not None:
+            values += self._compute(values, binding.sizes)
+        try:
+            for position, read in self._scalars:
+                words += read(values[position])
+        except struct.error:
+            raise GuardFailure from None
+        return words, binding, values
+
+    def __call__(self, arguments: list[Any]) -> Any:
+        words, binding, values = self._start(arguments)
         for position in self._copied:
             values[position] = values[position].detach().clone()
         for position, shape, strides in binding.inputs:
@@ -90,8 +113,8 @@ class Launcher:
                 # A tensor that autograd saved may come back from a hook with other strides.
                 values[position] = _tensors.with_layout(values[position], shape, strides)
             words.append(values[position].data_ptr())
-        if self._executable is not None:
-            values += self._run(self._executable, binding, words, values)
+        if self.executable is not None:
+            values += self._run(self.executable, binding, words, values)
         return binding.finish(arguments, values)
 
     def _run(
@@ -115,9 +138,10 @@ class Launcher:
         )
         if self._steps:
             buffers = executable.description["inputs"] + executable.description["outputs"]
-            given = [values[position] for position in self._positions] + outputs
-            held = dict(zip(buffers, given, strict=True))
-            run = _external.Run(self._steps, self.device, binding.sizes, held, workspace)
+            tensors = [values[position] for position in self._positions] + outputs
+            held = dict(zip(buffers, tensors, strict=True))
+            given = Given((), binding.plan_sizes, binding.sizes, values)
+            run = _external.Run(self._steps, self.device, given, held, workspace)
             error = executable.run_packed(packed, self.device.current_stream(), run.framework())
             if error or run.exception:
                 raise _failure(error, run.exception)
@@ -139,22 +163,21 @@ class Launcher:
                 raise GuardFailure
 
     def _evaluate(self, *symbols: int) -> _Binding:
-        named = list(zip(self.translation.symbols, symbols, strict=True))
-        if not all(symbol.low <= number <= symbol.high for symbol, number in named):
+        if self.translation.symbols.out_of_range(symbols):
             raise GuardFailure
         self.translation.symbols.enforce(self.translation.checks, symbols)
-        sizes = Sizes({symbol.name: number for symbol, number in named})
+        sizes = self.translation.symbols.sizes_at(symbols)
         inputs = [
             (position, sizes.of(value.layout.shape), sizes.of(value.layout.strides))
             for position, value in zip(self._positions, self.translation.inputs, strict=True)
             if value.layout is not None
         ]
         finish = self._results.bind(sizes)
-        if self._executable is None:
-            return _Binding([], inputs, [], [], 0, finish)
+        if self.executable is None:
+            return _Binding(sizes, [], inputs, [], [], 0, finish)
 
-        description = self._executable.description
-        plan_sizes = self._executable.evaluate(symbols)
+        description = self.executable.description
+        plan_sizes = self.executable.evaluate([*symbols, *self._blank_scalars])
         outputs: list[tuple[Axes, Axes, torch.dtype] | None] = []
         restrided = []
         for value, buffer in zip(self.outputs, description["outputs"], strict=True):
@@ -170,7 +193,7 @@ class Launcher:
             layout = (shape, strides if is_dense else dense, value.example.dtype)
             outputs.append(None if is_external else layout)
         workspace_words = -(-plan_sizes[description["workspace_bytes"]] // 8)
-        return _Binding(plan_sizes, inputs, outputs, restrided, workspace_words, finish)
+        return _Binding(sizes, plan_sizes, inputs, outputs, restrided, workspace_words, finish)
 
 
 def _failure(handle: int | None, raised: BaseException | None) -> BaseException:

@@ -9,11 +9,20 @@ import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves
 
+_OWN_NAMESPACES = ("aten", "kfuse", "prims")
 _LIBRARY_OPS = frozenset(
     """
     _convolution _grouped_mm _int_mm _scaled_mm addbmm addmm addmv baddbmm bmm convolution
     convolution_backward dot mm mv vdot
+    """.split()  # noqa: SIM905
+)
+_ROUNDING_OPS = ("ceil", "floor", "floor_divide", "round", "sgn", "sign", "trunc")
+_ACCUMULATING_OPS = frozenset(
+    """
+    _adaptive_avg_pool2d _adaptive_avg_pool3d _log_softmax _softmax avg_pool2d avg_pool3d cumprod
+    cumsum mean nll_loss2d_forward nll_loss_forward prod std std_mean sum var var_mean
     """.split()  # noqa: SIM905
 )
 
@@ -67,6 +76,28 @@ def sums_by_atomics(node: fx.Node) -> bool:
     return bool(adds and node.meta["val"].is_floating_point())
 
 
+def accumulates_floats(node: fx.Node) -> bool:
+    """Whether its bits depend on the order in which a kernel combines the elements."""
+    if not isinstance(node.target, OpOverload) or node.target.namespace != "aten":
+        return False
+    result = tree_leaves(node.meta.get("val"))[:1]
+    is_float = any(isinstance(x, torch.Tensor) and x.is_floating_point() for x in result)
+    return is_float and (name_of(node).split(".")[1] in _ACCUMULATING_OPS or sums_by_atomics(node))
+
+
+def is_discontinuous(node: fx.Node) -> bool:
+    """Whether it compares floats, or makes whole numbers of them."""
+
+    def is_float(given: fx.Node) -> bool:
+        example = given.meta.get("val")
+        return isinstance(example, torch.Tensor) and example.is_floating_point()
+
+    if not isinstance(node.target, OpOverload) or not any(map(is_float, node.all_input_nodes)):
+        return False
+    gives_integers = isinstance(node.meta.get("val"), torch.Tensor) and not is_float(node)
+    return gives_integers or name_of(node).split(".")[1] in _ROUNDING_OPS
+
+
 def is_view(node: fx.Node) -> bool:
     """Whether its results share the storage of its first argument."""
     target: Any = node.target
@@ -79,6 +110,13 @@ def reads_storage(node: fx.Node) -> bool:
     """Whether it may see more of its first argument than the elements."""
     words = ("as_strided", "_reshape_alias", "resize", "storage")
     return isinstance(node.target, OpOverload) and any(word in name_of(node) for word in words)
+
+
+def may_read_storage(node: fx.Node) -> bool:
+    """Whether it runs code of others, to which any operand is a view of a whole storage."""
+    if isinstance(node.target, OpOverload):
+        return node.target.namespace not in _OWN_NAMESPACES and not is_collective(node)
+    return isinstance(node.target, HigherOrderOperator)
 
 
 def sees_bytes(node: fx.Node) -> bool:
@@ -116,7 +154,7 @@ def has_effects(node: fx.Node) -> bool:
     if not isinstance(target, OpOverload):
         return isinstance(target, HigherOrderOperator) or node.is_impure()
     return (
-        target.namespace not in ("aten", "kfuse", "prims")
+        target.namespace not in _OWN_NAMESPACES
         or torch.Tag.nondeterministic_seeded in target.tags
         or not target._schema.returns
         or node.is_impure()

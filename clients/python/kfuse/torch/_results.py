@@ -1,5 +1,6 @@
 """Makes a graph's results, with eager's strides and aliasing, from a plan's outputs."""
 
+import collections
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,8 @@ from kfuse.torch._sizes import Sizes
 from kfuse.torch._translation import Translation
 from kfuse.torch._values import Value
 
-# Takes the call's arguments, the module's constants and the plan's outputs, in one list.
+# Takes the call's arguments, the module's constants, the scalars that the host computed and the
+# plan's outputs, in one list.
 Maker = Callable[[Sequence[Any]], Any]
 # Takes the arguments as the caller gave them, and that list.
 Finish = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
@@ -20,8 +22,11 @@ class Results:
 
     def __init__(self, translation: Translation) -> None:
         self._translation = translation
-        self._positions = {value: k for k, value in enumerate(translation.arguments)}
-        self._argument_count = len(self._positions)
+        given = [*translation.arguments, *translation.computed]
+        self._positions = {value: k for k, value in enumerate(given)}
+        self._sharers = collections.Counter(
+            x.root for x in translation.results if isinstance(x, Value)
+        )
         # What the plan must give.
         self.outputs: list[Value] = []
         for value in (*translation.results, *(source for _, source in translation.updates)):
@@ -66,12 +71,18 @@ class Results:
             return operator.itemgetter(position)
         shape, strides = sizes.of(result.layout.shape), sizes.of(result.layout.strides)
         offset = sizes[result.layout.offset]
-        if position >= self._argument_count:
-            return lambda values: _tensors.reinterpret(values[position], shape, strides, offset)
-        # A true view shares the input's version, so autograd still sees a change of what it saved.
-        return lambda values: values[position].as_strided(
-            shape, strides, values[position].storage_offset() + offset
-        )
+
+        # It shares its owner's version, so that autograd sees a change of a tensor that it saved.
+        def true_view(values: Sequence[Any]) -> Any:
+            owner = values[position]
+            return owner.as_strided(shape, strides, owner.storage_offset() + offset)
+
+        if result.root.is_argument:
+            return true_view
+        if self._sharers[result.root] > 1:
+            # Autograd would refuse a later change of a view that was made without gradients.
+            return lambda values: true_view(values).detach()
+        return lambda values: _tensors.reinterpret(values[position], shape, strides, offset)
 
 
 def _owner(value: Value) -> Value:

@@ -8,11 +8,13 @@ from typing import Any
 
 import sympy  # type: ignore[import-untyped]
 import torch
+from torch.fx.experimental.symbolic_shapes import is_nested_int
 from torch.utils._sympy import functions
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 _MAX_SYMBOL = 2**48
-_MAX_CONSTANT = 2**62
+# No part of a SIZE may reach this. Python's integers do not wrap, and a kernel's do.
+_MAX_INTEGER = 2**62
 
 # For each kind of expression: what opens it, and what stands between two operands.
 _SPELLINGS = (
@@ -42,15 +44,27 @@ class Check:
     message: str
 
 
+def is_integer(example: object) -> bool:
+    """A jagged tensor's ragged size is a SymInt too, and has no value."""
+    is_int = isinstance(example, int | torch.SymInt) and not isinstance(example, bool)
+    return is_int and not is_nested_int(example)  # type: ignore[arg-type]
+
+
 def expression(size: int | torch.SymInt) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
 
 
 class Symbols:
-    """The symbols that a call's arguments give values to, other than those `excluded`."""
+    """The symbols that a call's arguments give values to.
+
+    No SIZE holds a symbol or an expression that is `excluded`.
+    """
 
     def __init__(self, examples: Sequence[object], excluded: frozenset[Any]) -> None:
+        self._excluded = excluded
         self.by_expression: dict[Any, Symbol] = {}
+        # The sums, products and powers that have been spelled, and their texts.
+        self._growing: dict[Any, str] = {}
         # The symbols that TorchDynamo guards to equal an expression over others, and its text.
         self._derived: dict[Any, str] = {}
         guards = []
@@ -96,11 +110,15 @@ class Symbols:
     def __iter__(self) -> Iterator[Symbol]:
         return iter(self.by_expression.values())
 
-    def out_of_range(self, arguments: Sequence[Any]) -> frozenset[Any]:
+    def sizes_at(self, numbers: Sequence[int]) -> "Sizes":
+        return Sizes({symbol.name: number for symbol, number in zip(self, numbers, strict=True)})
+
+    def out_of_range(self, numbers: Sequence[int]) -> frozenset[Any]:
+        """The symbols and the expressions that no plan can hold, at these values of the symbols."""
+        sizes = self.sizes_at(numbers)
+        outside = [x for x, s in self.by_expression.items() if not s.low <= sizes[s.name] <= s.high]
         return frozenset(
-            found
-            for found, symbol in self.by_expression.items()
-            if not symbol.low <= symbol.read(arguments) <= symbol.high
+            outside or (x for x, text in self._growing.items() if abs(sizes[text]) >= _MAX_INTEGER)
         )
 
     def decides(self, condition: object) -> bool:
@@ -118,11 +136,19 @@ class Symbols:
     def spell(self, size: Any) -> str | None:
         """An expression as a SIZE, or None if it depends on data or is no integer arithmetic."""
         if size.is_Integer:
-            return str(size) if abs(int(size)) < _MAX_CONSTANT else None
+            return str(size) if abs(int(size)) < _MAX_INTEGER else None
+        if size in self._excluded:
+            return None
         if size in self._derived:
             return self._derived[size]
         if size.is_Symbol:
             return self.by_expression[size].name if size in self.by_expression else None
+        text = self._spell_operation(size)
+        if text and (size.is_Add or size.is_Mul or size.is_Pow):
+            self._growing[size] = text
+        return text
+
+    def _spell_operation(self, size: Any) -> str | None:
         if size.is_Pow and size.exp.is_Integer and size.exp > 0:
             return self._join("(", " * ", [size.base] * int(size.exp))
         for kind, opener, separator in _SPELLINGS:
@@ -157,7 +183,7 @@ class Sizes(dict[str, int]):
 
 def _sources(examples: Sequence[object]) -> Iterator[tuple[torch.SymInt, Callable[..., int]]]:
     for position, example in enumerate(examples):
-        if isinstance(example, torch.SymInt):
+        if isinstance(example, torch.SymInt) and is_integer(example):
             yield example, lambda arguments, p=position: arguments[p]
         elif isinstance(example, torch.Tensor) and example.layout == torch.strided:
             for axis, (size, stride) in enumerate(

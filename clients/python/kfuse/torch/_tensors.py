@@ -72,6 +72,19 @@ def at_address(
     address: int, place: torch.device, dtype: torch.dtype, shape: Axes, strides: Axes
 ) -> torch.Tensor:
     """A tensor with elements, on memory that PyTorch does not own."""
-    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    storage = torch._C._construct_storage_from_data_pointer(address, place, span * dtype.itemsize)
+    size = _span(shape, strides) * dtype.itemsize
+    storage = torch._C._construct_storage_from_data_pointer(address, place, size)
     return torch.empty(0, dtype=dtype, device=place).set_(storage, 0, shape, strides)
+
+
+def on_own_storage(x: torch.Tensor) -> torch.Tensor:
+    """The same memory, as a tensor whose storage starts and ends where it does."""
+    if not x.numel():
+        return x
+    start = x.storage_offset() * x.itemsize
+    storage = x.untyped_storage()[start : start + _span(x.shape, x.stride()) * x.itemsize]
+    return x.new_empty(0).set_(storage, 0, x.shape, x.stride())
+
+
+def _span(shape: Axes, strides: Axes) -> int:
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))

@@ -14,6 +14,8 @@ from kfuse import _native
 from kfuse._graph import Graph
 from kfuse.torch import _ops
 from kfuse.torch._attributes import Attributes, Message
+from kfuse.torch._partition import is_as_written
+from kfuse.torch._scalars import WORD_MAX, HostScalars
 from kfuse.torch._sizes import Check, Symbols, expression
 from kfuse.torch._values import DTYPES, Value, Values
 
@@ -27,7 +29,7 @@ class Assumptions:
 
     # The names of inputs whose addresses need not be multiples of 16.
     unaligned: frozenset[str] = frozenset()
-    # PyTorch's symbols that left the range of a kfuse symbol.
+    # PyTorch's symbols that left the range of a kfuse symbol, and expressions that left a SIZE's.
     excluded: frozenset[Any] = frozenset()
     # The names of inputs that are copied first, since their addresses may split an element.
     copied: frozenset[str] = frozenset()
@@ -41,12 +43,15 @@ class Op:
 
     run: Callable[..., Any]
     is_collective: bool
+    # Each operand must have a storage of its own, as a tensor that PyTorch allocated does.
+    reads_storage: bool
 
 
 class Translation:
     """A graph's nodes, and what is needed to bind its inputs and to run its external steps.
 
-    Raises kfuse.Error with UNIMPLEMENTED for a graph that is not functional.
+    Raises kfuse.Error with UNIMPLEMENTED for a graph that is not functional. One that `is_exported`
+    may have its external steps run by another framework, and so gives them their operands plainly.
     """
 
     def __init__(
@@ -55,7 +60,9 @@ class Translation:
         place: torch.device,
         assumed: Assumptions,
         disabled_ops: frozenset[str] = frozenset(),
+        is_exported: bool = False,
     ) -> None:
+        self._is_exported = is_exported
         self._disabled_ops = disabled_ops
         placeholders = module.graph.find_nodes(op="placeholder")
         attributes = [node for node in module.graph.nodes if node.op == "get_attr"]
@@ -64,13 +71,15 @@ class Translation:
         self.assumed = assumed
         self._nodes: list[Message] = []
 
-        self.attributes = Attributes()
         self.ops: dict[str, Op] = {}
         # A call's arguments are followed by the module's attributes, such as constant tensors.
         self.constants = [operator.attrgetter(node.target)(module) for node in attributes]
         self.arguments = self._values.leaves([*placeholders, *attributes])
+        constants = zip(self.arguments[len(placeholders) :], self.constants, strict=True)
+        self.scalars = HostScalars(self._values, dict(constants))
+        self.attributes = Attributes(self.arguments, self.scalars)
         # The graph's inputs: the tensors, then what is opaque.
-        inputs = [value for value in self.arguments if value.size is None]
+        inputs = [value for value in self.arguments if not (value.size or value.is_on_host)]
         self.inputs = sorted(inputs, key=lambda value: value.layout is None)
         # Each input that the program changes, and its new value.
         self.updates: list[tuple[Value, Value]] = []
@@ -81,10 +90,20 @@ class Translation:
                 self._add(node)
         # Values and plain Python objects.
         self.results: list[Any] = list(self._values[module.graph.output_node().args[0]])
+        returned = [x for x in self.results if isinstance(x, Value)]
+        wanted = [*self.scalars.symbols, *returned, *(source for _, source in self.updates)]
+        # The scalars that the host computes at each call. They follow the arguments.
+        self.computed = self.scalars.computed_among(wanted)
 
     @property
     def has_effects(self) -> bool:
         return any(node["has_effects"] for node in self._nodes)
+
+    @property
+    def symbol_ranges(self) -> dict[str, tuple[int, int]]:
+        """The graph's symbols: the sizes, and then the words of the scalars."""
+        words = {name: (0, WORD_MAX) for names in self.scalars.symbols.values() for name in names}
+        return {**{s.name: (s.low, s.high) for s in self.symbols}, **words}
 
     def graph(self, outputs: Sequence[Value]) -> Graph:
         messages: list[Message] = [{"name": v.name, "strides": _dense_strides(v)} for v in outputs]
@@ -92,10 +111,15 @@ class Translation:
         for target, source in self.updates:
             if target.layout and source in positions and not self.assumed.keeps_inputs:
                 messages[positions[source]]["overwrites"] = target.name
+        symbols = [
+            {"name": k, "min": low, "max": high} for k, (low, high) in self.symbol_ranges.items()
+        ]
+        needs_version_2 = self.scalars.are_used or any("as_written" in x for x in self._nodes)
         return Graph(
             {
+                "format_version": 2 if needs_version_2 else 1,
                 "dialect_versions": dict.fromkeys(("aten", "prims"), _ops.dialect_version()),
-                "symbols": [{"name": s.name, "min": s.low, "max": s.high} for s in self.symbols],
+                "symbols": symbols,
                 "inputs": [self._input(value) for value in self.inputs],
                 "nodes": self._nodes,
                 "outputs": messages,
@@ -119,11 +143,17 @@ class Translation:
                 return
         self._check_functional(node)
         results = self._values.leaves(node)
+        if any(value.is_on_host for value in results):
+            self.scalars.add(node)
+            return
         inputs: list[str] = []
         run, arguments = self._bind(node)
-        attributes = {name: self.attributes.encode(a, inputs) for name, a in arguments.items()}
+        by_storage = _ops.may_read_storage(node) and not self._is_exported
+        attributes = {
+            k: self.attributes.encode(x, inputs, by_storage) for k, x in arguments.items()
+        }
         name = _ops.name_of(node)
-        self.ops[name] = Op(run, _ops.is_collective(node))
+        self.ops[name] = Op(run, _ops.is_collective(node), by_storage)
         self._nodes.append(
             {
                 "op": name,
@@ -135,6 +165,7 @@ class Translation:
                 or _compares_in_another_default_dtype(node)
                 or (torch.are_deterministic_algorithms_enabled() and _ops.sums_by_atomics(node)),
                 "has_effects": _ops.has_effects(node),
+                **({"as_written": True} if is_as_written(node) else {}),
             }
         )
 
@@ -191,12 +222,13 @@ def _apply(function: Callable[..., Any], leaves: list[Any], structure: pytree.Tr
 
 def _compares_in_another_default_dtype(node: fx.Node) -> bool:
     """An integer meets a Python float in the default dtype, which the server takes for float32."""
+    examples = [x.meta.get("val") if isinstance(x, fx.Node) else x for x in node.args]
     return (
         torch.get_default_dtype() != torch.float32
         and (
             getattr(node.meta.get("val"), "dtype", None) == torch.bool
             or _ops.name_of(node) in ("aten.bucketize.Scalar", "aten.searchsorted.Scalar")
         )
-        and any(isinstance(argument, float) for argument in node.args)
-        and not all(n.meta["val"].is_floating_point() for n in node.all_input_nodes)
+        and any(isinstance(x, float | torch.SymFloat) for x in examples)
+        and any(isinstance(x, torch.Tensor) and not x.is_floating_point() for x in examples)
     )

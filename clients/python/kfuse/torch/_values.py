@@ -1,4 +1,4 @@
-"""Decides what each value of an FX graph is to kfuse: a tensor, a size, or opaque.
+"""Decides what each value of an FX graph is to kfuse: a tensor, a size, a scalar, or opaque.
 
 An opaque value lives in PyTorch, and so does every op that touches it. Tensors that share storage
 are all opaque or none is, so kfuse never has to keep an alias alive.
@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import is_nested_int
 from torch.utils import _pytree as pytree
 
 from kfuse.torch import _ops
-from kfuse.torch._sizes import Symbols, expression
+from kfuse.torch._sizes import Symbols, expression, is_integer
 
 DTYPES = {
     torch.bool: "BOOL",
@@ -54,7 +55,10 @@ class Value:
         self.example = example
         # The value that owns the storage.
         self.root: Value = viewed.root if viewed else self
+        self.is_argument = False
         self.size: str | None = None
+        # A number that is no size, or a CPU tensor with no axes, which is known before a plan runs.
+        self.is_on_host = False
         self._layout: Layout | None = None
         self._is_pinned = False
 
@@ -82,6 +86,10 @@ class Values:
                 self._by_node[node] = self._results_of(node)
                 for value in self._confined_by(node):
                     value.pin()
+            if node.op in ("get_attr", "placeholder"):
+                self._by_node[node].is_argument = True
+            if self._is_known_on_host(node):
+                self._by_node[node].is_on_host = True
 
     def __getitem__(self, arguments: Any) -> Any:
         """Replaces each node by its values."""
@@ -92,6 +100,30 @@ class Values:
 
     def selects_result(self, node: fx.Node) -> bool:
         return node.target is operator.getitem and isinstance(self[node.args[0]], list | tuple)
+
+    def _is_known_on_host(self, node: fx.Node) -> bool:
+        value = self._by_node.get(node)
+        if not isinstance(value, Value) or value.size or not self._is_scalar(value.example):
+            return False
+        if node.op != "call_function":
+            return True
+        is_pure = not (_ops.has_effects(node) or _ops.mutates(node) or self.selects_result(node))
+        return is_pure and all(map(self._is_at_hand, node.all_input_nodes))
+
+    def _is_at_hand(self, node: fx.Node) -> bool:
+        """Whether the host has its value before the plan runs."""
+        value = self[node]
+        if not isinstance(value, Value):
+            return False
+        is_given = node.op != "call_function" and getattr(value.example, "is_cpu", False)
+        return bool(value.size or value.is_on_host or is_given)
+
+    def _is_scalar(self, example: Any) -> bool:
+        if isinstance(example, torch.Tensor):
+            is_apart = example.is_cpu and example.device != self._place
+            return is_apart and example.dim() == 0 and _is_plain(example)
+        is_number = isinstance(example, int | float | torch.SymInt | torch.SymFloat | torch.SymBool)
+        return is_number and not is_nested_int(example)
 
     def _results_of(self, node: fx.Node) -> Any:
         if self.selects_result(node):
@@ -114,22 +146,19 @@ class Values:
 
     def _new(self, name: str, example: Any, viewed: Value | None = None) -> Value:
         value = Value(name, example, viewed)
-        if isinstance(example, int | torch.SymInt) and not isinstance(example, bool):
+        if is_integer(example):
             value.size = self._symbols.spell(expression(example))
-        elif self._is_plain(example) and _has_same_elements(example, value.root.example):
+        elif self._is_on_device(example) and _has_same_elements(example, value.root.example):
             value._layout = self._layout_of(example, value.root.example)
         if value._layout is None:
             value.pin()
         return value
 
-    def _is_plain(self, example: Any) -> bool:
+    def _is_on_device(self, example: Any) -> bool:
         return (
             isinstance(example, torch.Tensor)
             and example.device == self._place
-            and example.layout == torch.strided
-            and example.dtype in DTYPES
-            and example.dim() <= _MAX_RANK
-            and not (example.is_nested or example.is_neg() or example._is_zerotensor())
+            and _is_plain(example)
         )
 
     def _layout_of(self, tensor: torch.Tensor, root: torch.Tensor) -> Layout | None:
@@ -145,6 +174,11 @@ class Values:
         """The values that a node needs to be PyTorch's own."""
         if _ops.reads_storage(node):
             yield from self.leaves(node.args[0])
+        if _ops.may_read_storage(node):
+            # A plan's buffer starts its storage, as an op's own result need not.
+            for value in self.leaves((node.args, node.kwargs)):
+                if value.layout and not value.root.is_argument and _has_offset(value.root.example):
+                    yield value
         if _ops.is_collective(node):
             # It goes on reading and writing until it is waited for, by the storage of its result.
             yield from self.leaves(node)
@@ -156,6 +190,19 @@ class Values:
             for value in self.leaves((node, node.args, node.kwargs)):
                 if getattr(value.example, "dtype", None) in (torch.int64, torch.uint64):
                     yield value
+
+
+def _has_offset(tensor: torch.Tensor) -> bool:
+    return bool(expression(tensor.storage_offset()) != 0)
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return (
+        tensor.layout == torch.strided
+        and tensor.dtype in DTYPES
+        and tensor.dim() <= _MAX_RANK
+        and not (tensor.is_nested or tensor.is_neg() or tensor._is_zerotensor())
+    )
 
 
 def _has_same_elements(view: torch.Tensor, root: Any) -> bool:

@@ -1,0 +1,33 @@
+"""Writes new nodes into a traced graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import fx
+
+# Takes an op and its arguments, and gives the node that it added.
+Emit = Callable[..., fx.Node]
+
+
+def call(graph: fx.Graph, op: Any, *args: Any, **kwargs: Any) -> fx.Node:
+    """Adds a node at the graph's insertion point, with the example that its operands' give."""
+    node = graph.call_function(op, args, kwargs)
+    examples: Any = fx.node.map_arg((args, kwargs), lambda given: given.meta["val"])
+    node.meta["val"] = op(*examples[0], **examples[1])
+    return node
+
+
+def replace(node: fx.Node, write: Callable[[Emit], fx.Node]) -> None:
+    """Puts what `write` emits in the node's place, with its marks and its traced strides."""
+    marks = {key: value for key, value in node.meta.items() if key not in ("val", "tensor_meta")}
+
+    def emit(op: Any, *args: Any, **kwargs: Any) -> fx.Node:
+        added = call(node.graph, op, *args, **kwargs)
+        added.meta.update(marks)
+        return added
+
+    with node.graph.inserting_before(node):
+        result = write(emit)
+    result.meta = node.meta
+    node.replace_all_uses_with(result)
+    node.graph.erase_node(node)

@@ -17,7 +17,8 @@ _SIGNATURES = {
     "virtual_gpu_is_muted": (ctypes.c_bool,),
     "virtual_gpu_host_address": (ctypes.c_void_p, ctypes.c_uint64),
     "virtual_gpu_perform": (ctypes.c_int, ctypes.c_void_p, Work),
-    "cuStreamSynchronize": (ctypes.c_int, ctypes.c_void_p),
+    "cudaStreamSynchronize": (ctypes.c_int, ctypes.c_void_p),
+    "cudaGetLastError": (ctypes.c_int,),
 }
 
 

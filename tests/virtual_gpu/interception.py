@@ -24,14 +24,21 @@ def _ops():
                 yield op
 
 
+def wrapped_numbers(op, args):
+    """Where numbers stand for tensors. They arrive as numbers, which few overloads take back."""
+    return [
+        k
+        for k, (argument, declared) in enumerate(zip(args, op._schema.arguments, strict=False))
+        if isinstance(argument, int | float | complex) and "Tensor" in str(declared.type)
+    ]
+
+
 def _call(op, kernel, keys, /, *args, **kwargs):
-    """A number that stands for a tensor arrives as a number, and must go on as a tensor."""
     args = list(args)
-    for k, (argument, declared) in enumerate(zip(args, op._schema.arguments, strict=False)):
-        if isinstance(argument, int | float | complex) and "Tensor" in str(declared.type):
-            other = next((x for x in args if isinstance(x, torch.Tensor)), argument)
-            exact = torch.tensor(numpy.array(argument), device="cpu")
-            args[k] = exact.to(torch.result_type(other, argument))
+    for k in wrapped_numbers(op, args):
+        other = next((x for x in args if isinstance(x, torch.Tensor)), args[k])
+        exact = torch.tensor(numpy.array(args[k]), device="cpu")
+        args[k] = exact.to(torch.result_type(other, args[k]))
     return kernel.call_boxed(keys, *args, **kwargs)
 
 

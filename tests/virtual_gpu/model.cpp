@@ -14,7 +14,9 @@ namespace {
 Machine machine_of_environment() {
   const std::string arch = environment_variable("KFUSE_VIRTUAL_GPU_ARCH");
   if (arch.empty()) return {};
-  return {.gpus = {std::stoi(arch)},
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  const bool is_hidden = visible != nullptr && *visible != '0';
+  return {.gpus = std::vector(is_hidden ? 0 : 1, std::stoi(arch)),
           .driver_version = CUDA_VERSION,
           .is_null = environment_variable("KFUSE_VIRTUAL_GPU") == "null"};
 }

@@ -189,6 +189,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
 
 // The rest serve Triton, whose kernels run only on a null machine.
 
+CUresult cuModuleLoad(CUmodule* module, const char*) {
+  return is_null() ? cuModuleLoadData(module, "\177ELF") : CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig*, CUfunction, void**, void**) {
   return launches_nothing() ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
 }
@@ -198,6 +202,10 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
   if (attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) return answer(value, 1024);
   return answer(value, attribute == CU_FUNC_ATTRIBUTE_NUM_REGS ? 32 : 0);
 }
+
+CUresult cuCtxGetLimit(size_t*, CUlimit) { return CUDA_ERROR_NOT_SUPPORTED; }
+
+CUresult cuCtxSetLimit(CUlimit, size_t) { return CUDA_ERROR_NOT_SUPPORTED; }
 
 CUresult cuFuncSetCacheConfig(CUfunction, CUfunc_cache) { return CUDA_SUCCESS; }
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch._decomp import decomposition_table
 from torch.utils._pytree import tree_map_only
 
+from kfuse.torch._cuda_ops import cuda_decompositions
 from tests.virtual_gpu import attention
 
 aten = torch.ops.aten
@@ -60,6 +61,8 @@ _WIDENED = (
     aten._native_batch_norm_legit.no_stats,
     aten._weight_norm_interface.default,
     aten._weight_norm_interface_backward.default,
+    aten.multilabel_margin_loss_backward.default,
+    aten.multilabel_margin_loss_forward.default,
     aten.native_batch_norm.default,
     aten.native_batch_norm_backward.default,
     aten.native_layer_norm.default,
@@ -67,6 +70,8 @@ _WIDENED = (
 )
 _REFERENCES = {
     **attention.REFERENCES,
+    # Tests hold these to the CPU's own cells, which are written as other ops.
+    **{op: f for op, f in cuda_decompositions().items() if "_thnn" in op.name()},
     aten._softmax.default: lambda x, axis, _: x.softmax(
         axis, torch.promote_types(x.dtype, torch.float32)
     ),

@@ -17,7 +17,6 @@ namespace {
 
 thread_local cudaError_t last_error = cudaSuccess;
 thread_local int current_gpu = 0;
-thread_local bool has_context = false;
 
 cudaError_t noted(CUresult result) {
   if (result != CUDA_SUCCESS) last_error = static_cast<cudaError_t>(result);
@@ -30,14 +29,15 @@ CUresult bind_primary_context(int gpu) {
   KFUSE_DRIVER_TRY(cuDevicePrimaryCtxRetain(&context, gpu));
   KFUSE_DRIVER_TRY(cuCtxSetCurrent(context));
   current_gpu = gpu;
-  has_context = true;
   return CUDA_SUCCESS;
 }
 
 // Calls the driver, in the primary context of the thread's GPU.
 template <typename Function, typename... Arguments>
 cudaError_t in_context(const Function& function, Arguments... arguments) {
-  const CUresult bound = has_context ? CUDA_SUCCESS : bind_primary_context(current_gpu);
+  CUcontext context = nullptr;
+  cuCtxGetCurrent(&context);
+  const CUresult bound = context != nullptr ? CUDA_SUCCESS : bind_primary_context(current_gpu);
   return noted(bound == CUDA_SUCCESS ? function(arguments...) : bound);
 }
 

@@ -13,7 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from tests.virtual_gpu import control
-from tests.virtual_gpu.interception import intercept
+from tests.virtual_gpu.interception import intercept, wrapped_numbers
 from tests.virtual_gpu.references import reference_for
 
 # Ops whose host code reads what their kernels wrote, or calls a library that has no stand-in.
@@ -96,7 +96,8 @@ def _perform(op, kernel, args, kwargs):
         with torch.random.fork_rng([], enabled=draw is not None):
             if draw is not None:
                 torch.default_generator.manual_seed(draw())
-            values = reference_for(op)(*args, **kwargs)
+            function = op.overloadpacket if wrapped_numbers(op, args) else reference_for(op)
+            values = function(*args, **kwargs)
         _store(values, places)
         return values
 
@@ -166,7 +167,8 @@ def _store(values, places):
 
 def _finish_stream():
     """A fault stays with the context, for the program's next synchronisation."""
-    control.library().cuStreamSynchronize(torch.cuda.current_stream().cuda_stream)
+    control.library().cudaStreamSynchronize(torch.cuda.current_stream().cuda_stream)
+    control.library().cudaGetLastError()
 
 
 def _record(compute):

@@ -10,3 +10,4 @@ find_package(nlohmann_json CONFIG REQUIRED)
 kfuse_executable(bench_kernel_counts
   SOURCES kernel_counts/sample_plan.cpp
   PRIVATE kfuse_formats kfuse_runtime nlohmann_json::nlohmann_json)
+kfuse_executable(bench_plan_traffic SOURCES scoreboard/plan_traffic.cpp PRIVATE kfuse_runtime kfuse_sim)

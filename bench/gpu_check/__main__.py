@@ -16,14 +16,18 @@ from pathlib import Path
 import torch
 
 import kfuse
-from bench.gpu_check import plans, suites, timing
+from bench.gpu_check import plans, suites, timing, whole_jobs
 from bench.gpu_check.cases import SCHEDULES
 from bench.gpu_check.jobs import Figures, Job, Result, run_jobs
 from bench.gpu_check.report import Report
+from bench.scoreboard.runs import JOBS_FILE, job_names
 from bench.workloads import WORKLOADS
+from tests.virtual_gpu import control
 
 # With the time to install the wheel and to start, this stays under eight minutes.
 _PART_SECONDS = 420
+# A rehearsal spends no GPU's time, and may have few cores.
+_REHEARSAL_PATIENCE = 8
 _REHEARSAL_ARCH = "sm_90"
 
 
@@ -47,11 +51,15 @@ def _parts(device: str, arch: str, lock: Path) -> dict[str, Part]:
         for name in SCHEDULES
     ]
     timings = [Job(name, partial(timing.time_workload, name, device, lock)) for name in WORKLOADS]
+    whole = [
+        Job(name, partial(whole_jobs.time_job, name, device, lock)) for name in job_names(JOBS_FILE)
+    ]
     return {
         "tests": Part(tests, cores, _PART_SECONDS),
         "simulator": Part(comparisons, cores),
         "sanitizer": Part(sanitized, cores),
         "timing": Part(timings, cores, _PART_SECONDS),
+        "scoreboard": Part(whole, cores, _PART_SECONDS),
     }
 
 
@@ -64,7 +72,9 @@ def _describe_machine(device: str) -> Figures:
             "card": card.name,
             "arch": f"sm_{card.major}{card.minor}",
             "L2_bytes": card.L2_cache_size,
-            "driver": subprocess.check_output(query, text=True).split()[0],
+            "driver": "none"
+            if control.MODE
+            else subprocess.check_output(query, text=True).split()[0],
         }
     return {
         **machine,
@@ -80,8 +90,12 @@ def _run_part(name: str, part: Part, jobs: Sequence[Job], report: Report) -> boo
     """Saves the results after every job, and says whether the part passed."""
     results = {job.name: Result(job.name) for job in jobs}
     report.save(name, list(results.values()))
+    patience = _REHEARSAL_PATIENCE if report.is_rehearsal else 1
     for result in run_jobs(
-        jobs, at_once=part.at_once, job_seconds=part.job_seconds, total_seconds=_PART_SECONDS
+        jobs,
+        at_once=part.at_once,
+        job_seconds=patience * part.job_seconds,
+        total_seconds=patience * _PART_SECONDS,
     ):
         results[result.name] = result
         report.save(name, list(results.values()))
@@ -128,7 +142,8 @@ def main() -> int:
 
     # Unwinding ends the jobs, which a signal to this process does not reach.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    report = Report(arguments.output_dir, arguments.device, machine)
+    is_rehearsal = arguments.device == "sim" or control.MODE is not None
+    report = Report(arguments.output_dir, machine, is_rehearsal)
     failed = [
         name for name, jobs in chosen.items() if not _run_part(name, parts[name], jobs, report)
     ]

@@ -22,13 +22,14 @@ Figures = dict[str, Any]
 
 _LOG_CHARACTERS = 20_000
 
-# Jobs are forked from a process that has imported PyTorch, and has never touched a GPU.
+# Jobs are forked from a process that has imported PyTorch. CUDA does not survive a fork, so that
+# process must not import TorchDynamo or TorchInductor, which look for a GPU as they load.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["torch", "torch._inductor.compile_fx"])
+_processes.set_forkserver_preload(["torch"])
 
 
 class LeftOut(Exception):
-    """Raised by a job that does not apply on this host or to this plan, with the reason."""
+    """Raised by a job that does not apply to its plan, with the reason."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from bench.gpu_check.jobs import Figures, LeftOut
 from bench.workloads import INDICES, WORKLOADS
 from kfuse._programs import server_path
 from tests.matching import SLACK_ULPS
+from tests.virtual_gpu import control
 
 # Each tool's options. Without padding, an overrun may land in the next allocation unseen.
 SANITIZER_TOOLS = {
@@ -56,14 +57,15 @@ def sanitize(name: str, tool: str, device: str, arch: str, scratch: Path) -> Fig
     """A rehearsal leaves out compute-sanitizer, and has the simulator's own checks instead."""
     plan = _SavedPlan(name, arch, scratch)
     command = plan.run_command(device)
-    if device == "cuda":
+    has_tool = device == "cuda" and not control.MODE
+    if has_tool:
         options = ["--tool", tool, *SANITIZER_TOOLS[tool], "--error-exitcode", "1"]
         log = _run("compute-sanitizer", *options, *command)
         assert re.search(r"SUMMARY: 0 (errors|hazards)", log), f"{tool} gave no clean summary"
     else:
         _run(*command)
     kernels = " ".join(kernel["name"] for kernel in plan.summary["kernels"])
-    return {"checked_by": tool if device == "cuda" else "the simulator", "kernels": kernels}
+    return {"checked_by": tool if has_tool else "the simulator", "kernels": kernels}
 
 
 class _SavedPlan:

@@ -10,19 +10,20 @@ from typing import Any
 from bench.gpu_check.jobs import Figures, Result
 
 _FORMAT_VERSION = 1
-_REHEARSAL_NOTICE = "REHEARSAL on the simulator: no GPU ran, and no time here is a GPU's."
+_REHEARSAL_NOTICE = "REHEARSAL: no GPU ran, and no time here is a GPU's."
 
 
 class Report:
     """A rehearsal has files of its own, so that it never replaces or joins a GPU's results."""
 
-    def __init__(self, folder: Path, device: str, machine: Figures) -> None:
+    def __init__(self, folder: Path, machine: Figures, is_rehearsal: bool) -> None:
+        self.is_rehearsal = is_rehearsal
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
-        self._prefix = "gpu" if device == "cuda" else "rehearsal"
+        self._prefix = "rehearsal" if is_rehearsal else "gpu"
         self._header = {
             "format_version": _FORMAT_VERSION,
-            "rehearsal": device != "cuda",
+            "rehearsal": is_rehearsal,
             "machine": machine,
         }
 
@@ -40,7 +41,7 @@ class Report:
                 machine = record["machine"]
                 lines += [", ".join(f"{name} {value}" for name, value in machine.items()), ""]
             lines += [f"## {record['part']}", *_align(_rows(record["results"])), ""]
-        if self._header["rehearsal"]:
+        if self.is_rehearsal:
             lines = [_REHEARSAL_NOTICE, *lines, _REHEARSAL_NOTICE]
         return "\n".join(lines)
 
@@ -70,6 +71,16 @@ def _cells(figures: Figures) -> dict[str, str]:
         }
     if times := figures.get("rehearsal_microseconds"):
         return {name: f"({time:.0f} us, no GPU)" for name, time in times.items()}
+    if "peak_mb" in figures:
+        cells = {
+            f"{backend} {key.replace('_', ' ')}": f"{figure:.{0 if key == 'peak_mb' else 2}f}"
+            for key, by_backend in figures.items()
+            for backend, figure in by_backend.items()
+        }
+        times = figures.get("gpu_ms")
+        return cells | (
+            {"vs inductor": f"{times['inductor'] / times['kfuse']:.2f}x"} if times else {}
+        )
     return {name.replace("_", " "): str(value) for name, value in figures.items()}
 
 

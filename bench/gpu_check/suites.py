@@ -3,20 +3,12 @@
 import os
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
-from bench.gpu_check.jobs import Figures, LeftOut
+from bench.gpu_check.jobs import Figures
 
 _ROOT = Path(__file__).parents[2]
-# What a file imports that a GPU host need not have.
-_OPTIONAL_MODULES = {
-    "test_imports": "grpc",
-    "test_in_place": "transformers",
-    "test_models": "transformers",
-    "test_opinfo": "expecttest",
-}
 
 
 def test_files() -> list[Path]:
@@ -24,8 +16,7 @@ def test_files() -> list[Path]:
 
 
 def run_test_file(file: Path, device: str, scratch: Path) -> Figures:
-    if (module := _OPTIONAL_MODULES.get(file.stem)) and not find_spec(module):
-        raise LeftOut(f"{module} is not installed")
+    """A file fails if a module that it imports is missing, or if it skips every test."""
     report = scratch / "report.xml"
     # One line a test, so that the log of a job that timed out names the test that hung.
     options = ["--verbose", "--tb=short", "-p", "no:cacheprovider", f"--junitxml={report}"]
@@ -37,4 +28,6 @@ def run_test_file(file: Path, device: str, scratch: Path) -> Figures:
     )
     counts = ElementTree.parse(report).getroot()[0].attrib
     skipped = int(counts["skipped"])
-    return {"passed": int(counts["tests"]) - skipped, "skipped": skipped}
+    passed = int(counts["tests"]) - skipped
+    assert passed, "no test ran"
+    return {"passed": passed, "skipped": skipped}

@@ -1,24 +1,24 @@
 """Times a workload under kfuse, beside eager PyTorch, TorchInductor and a plain copy."""
 
-import fcntl
+import contextlib
 import itertools
 import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch._inductor.compile_fx import compile_fx
 from torch.utils._pytree import tree_leaves
 
 from bench.gpu_check.cases import small_rows
 from bench.gpu_check.jobs import Figures
+from bench.turns import taking_turns
 from bench.workloads import WORKLOADS
 from tests.matching import assert_matches
 from tests.torch.harness import compiled, in_float64
+from tests.virtual_gpu import control
 
 # The inputs that a timing rotates among are together at least this many times the size of L2.
 _L2_MULTIPLE = 4
@@ -50,7 +50,17 @@ class _Gpu:
         return start.elapsed_time(end) * 1e3
 
 
-class _Rehearsal:
+class _VirtualGpu(_Gpu):
+    """Small sizes, through the same calls."""
+
+    repeats = 2
+
+    def __init__(self, name: str) -> None:
+        self.rows = small_rows(WORKLOADS[name])
+        self.l2_bytes = 1 << 14
+
+
+class _Simulator:
     """Small sizes on the simulator, timed by the host's clock."""
 
     place = "cpu"
@@ -74,34 +84,27 @@ def time_workload(name: str, device: str, lock: Path, scratch: Path) -> Figures:
 
     Jobs compile side by side, and use the device only while they hold `lock`.
     """
-    stand = _Gpu(name) if device == "cuda" else _Rehearsal(name)
+    stand = (_Simulator if device == "sim" else _VirtualGpu if control.MODE else _Gpu)(name)
     workload = WORKLOADS[name]
-    with lock.open("w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+    with taking_turns(lock):
         inputs = workload.inputs(stand.rows, stand.place)
         stand.finish()
-
-        # Inductor picks among its kernels by timing them in the first call, so that needs the lock.
-        def inductor_out_of_turn(graph: torch.fx.GraphModule, examples: list[Any]) -> Any:
-            fcntl.flock(turn, fcntl.LOCK_UN)
-            code = compile_fx(graph, examples)
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            return code
-
-        inductor = torch.compile(workload.fn, backend=inductor_out_of_turn, dynamic=False)
-        inductor(*inputs)
         fused = compiled(workload.fn, device=device)
         moved = _bytes(inputs) + _bytes(_check(fused, workload.fn, inputs))
+        stand.finish()
+        inductor = torch.compile(workload.fn, dynamic=False)
         # A copy of half the bytes reads and writes as many as the workload must.
         block = torch.randint(256, (moved // 2,), dtype=torch.uint8, device=stand.place)
-        medians = {
-            "kfuse": _median(stand, fused, inputs),
-            "eager": _median(stand, workload.fn, inputs),
-            "inductor": _median(stand, inductor, inputs),
-            "copy": _median(stand, torch.clone, [block]),
-        }
+        # The virtual GPU has no values for TorchInductor's kernels.
+        with control.muted() if control.MODE else contextlib.nullcontext():
+            medians = {
+                "kfuse": _median(stand, fused, inputs),
+                "eager": _median(stand, workload.fn, inputs),
+                "inductor": _median(stand, inductor, inputs),
+                "copy": _median(stand, torch.clone, [block]),
+            }
         torch.cuda.empty_cache()
-    unit = "gpu_microseconds" if device == "cuda" else "rehearsal_microseconds"
+    unit = "gpu_microseconds" if type(stand) is _Gpu else "rehearsal_microseconds"
     return {"rows": stand.rows, "bytes": moved, unit: medians}
 
 
@@ -116,7 +119,7 @@ def _check(
     return outputs
 
 
-def _median(stand: _Gpu | _Rehearsal, fn: Callable[..., object], inputs: Sequence[Tensor]) -> float:
+def _median(stand: _Gpu | _Simulator, fn: Callable[..., object], inputs: Sequence[Tensor]) -> float:
     count = math.ceil(_L2_MULTIPLE * stand.l2_bytes / _bytes(inputs))
     copies = itertools.cycle([[x.clone() for x in inputs] for _ in range(count)])
     # The first half warms up: it compiles, loads modules, fills the allocator and raises the clock.

@@ -6,9 +6,9 @@ def test_the_table_joins_the_parts_of_separate_runs_and_leaves_rehearsals_out(tm
     times = {"kfuse": 100.0, "eager": 400.0, "inductor": 125.0, "copy": 90.0}
     timed = Result("gelu", "passed", {"rows": 8, "bytes": 270_000_000, "gpu_microseconds": times})
     slower = Result("norm", "passed", {**timed.figures, "gpu_microseconds": times | {"kfuse": 400}})
-    Report(tmp_path, "cuda", {"card": "A"}).save("timing", [timed, slower, Result("rope")])
-    Report(tmp_path, "sim", {"card": "none"}).save("timing", [Result("rehearsed")])
-    Report(tmp_path, "cuda", {"card": "B"}).save("tests", [Result("all", "passed", {"passed": 3})])
+    Report(tmp_path, {"card": "A"}, False).save("timing", [timed, slower, Result("rope")])
+    Report(tmp_path, {"card": "none"}, True).save("timing", [Result("rehearsed")])
+    Report(tmp_path, {"card": "B"}, False).save("tests", [Result("all", "passed", {"passed": 3})])
 
     assert (tmp_path / "gpu-table.txt").read_text().splitlines() == [
         "card B",
@@ -36,3 +36,11 @@ def test_the_table_joins_the_parts_of_separate_runs_and_leaves_rehearsals_out(tm
         f"{'geometric mean of 2':84}45%      0.62x",
         "",
     ]
+
+
+def test_a_whole_job_is_set_against_inductor(tmp_path):
+    figures = {"gpu_ms": {"kfuse": 8, "inductor": 10}, "peak_mb": {"kfuse": 30, "inductor": 20}}
+    Report(tmp_path, {"card": "A"}, False).save("scoreboard", [Result("bert", "passed", figures)])
+    *_, titles, row, _ = (tmp_path / "gpu-table.txt").read_text().splitlines()
+    assert titles.split("  ")[-2:] == ["inductor peak mb", "vs inductor"]
+    assert row.split() == ["bert", "passed", "8.00", "10.00", "30", "20", "1.25x"]

@@ -1,0 +1,85 @@
+"""Measures one job under one backend in this process, and prints the figures as JSON."""
+
+import argparse
+import contextlib
+import json
+import runpy
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bench.scoreboard.traffic import count_bytes
+from bench.turns import taking_turns
+from tests.virtual_gpu import control
+
+_WARM_UP_STEPS = 3
+_TIMED_STEPS = 20
+
+
+def measure(step: Callable[[], object], counts_bytes: bool) -> dict[str, float]:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    step()
+    torch.cuda.synchronize()
+    figures = {"first_s": time.perf_counter() - start}
+    for _ in range(_WARM_UP_STEPS):
+        step()
+    host, gpu = zip(*(_times_of(step) for _ in range(_TIMED_STEPS)), strict=True)
+    figures["host_ms"] = min(host)
+
+    torch.cuda.reset_peak_memory_stats()
+    before = control.launches() if control.MODE else 0
+    step()
+    figures["peak_mb"] = (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 1e6
+    if not control.MODE:
+        return {**figures, "gpu_ms": statistics.median(gpu)}
+    figures["launches"] = control.launches() - before
+    return {**figures, "moved_mb": count_bytes(step) / 1e6} if counts_bytes else figures
+
+
+def _times_of(step: Callable[[], object]) -> tuple[float, float]:
+    """In milliseconds: the process's CPU time, and the stream's from before the step to after."""
+    start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
+    start.record()
+    before = time.process_time()
+    step()
+    host = time.process_time() - before
+    end.record()
+    end.synchronize()
+    return host * 1e3, start.elapsed_time(end)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file")
+    parser.add_argument("job")
+    parser.add_argument("backend")
+    parser.add_argument("--mode", default="")
+    parser.add_argument("--count-bytes", action="store_true")
+    parser.add_argument("--lock", type=Path, help="a file by which processes take turns on the GPU")
+    arguments = parser.parse_args()
+
+    def compile_for_backend(fn: Callable[..., Any]) -> Callable[..., Any]:
+        if arguments.backend == "eager":
+            return fn
+        return torch.compile(fn, backend=arguments.backend, mode=arguments.mode or None)
+
+    job = runpy.run_path(arguments.file)[f"job_{arguments.job}"]
+    with taking_turns(arguments.lock) if arguments.lock else contextlib.nullcontext():
+        with torch.device("cuda"):
+            step = job(compile_for_backend)
+        figures = measure(step, arguments.count_bytes)
+    if arguments.backend == "kfuse":
+        import kfuse.torch
+
+        # Else the figures would be eager's.
+        assert not any(kfuse.torch.fallbacks().values()), "kfuse left a whole graph to PyTorch"
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()

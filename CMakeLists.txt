@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(kfuse VERSION 0.1.0 DESCRIPTION "A JIT kernel-fusion compiler run as a service" LANGUAGES C CXX)
+project(kfuse VERSION 0.2.0 DESCRIPTION "A JIT kernel-fusion compiler run as a service" LANGUAGES C CXX)
 
 option(KFUSE_BUILD_TESTS "Build the tests and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 

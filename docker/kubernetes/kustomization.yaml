@@ -9,4 +9,4 @@ images:
   # Where you pushed the image.
   - name: kfuse
     newName: registry.example.com/kfuse
-    newTag: 0.1.0
+    newTag: 0.2.0

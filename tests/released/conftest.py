@@ -1,0 +1,3 @@
+from tests.clients.cli.programs import kfuse
+
+__all__ = ["kfuse"]

@@ -234,10 +234,9 @@ TEST_CASE("a function is shortened only where 16 bits hide its error") {
 TEST_CASE(
     "an external step's operand is stored with the gaps and the zeros that it was traced with") {
   Builder b;
-  const Value rows = -b.input({kF32, {3, 1, 5}});
-  const Value repeated = broadcast_to(slice(pad(rows, 2, 0, 3, like(rows, 0)), 2, 0, 5), {3, 4, 5});
+  const Value repeated = broadcast_to(-b.input({kF32, {3, 1, 5}}), {3, 4, 5});
   const auto [strides, stored] =
-      GENERATE(std::tuple(Strides{8, 0, 1}, "store [8, 0, 1] %4 : f32[3, 1, 5]"),
+      GENERATE(std::tuple(Strides{8, 0, 1}, "store [8, 0, 1] %2 : f32[3, 1, 5]"),
                std::tuple(Strides{64, 16, 2}, "store [64, 16, 2]"),
                // Elements that may differ would meet.
                std::tuple(Strides{0, 5, 1}, "store [20, 5, 1]"),

@@ -19,7 +19,7 @@ def job_chain(compile):
 def job_lookup(compile):
     table, cache = torch.zeros(2, 100_000, 500).unbind()
     table, cache, ids = table.clone(), cache.clone(), torch.zeros(2000, dtype=torch.int64)
-    fn = compile(lambda: cache.index_copy_(0, ids, table.index_select(0, ids)))
+    fn = compile(lambda: cache.index_add_(0, ids, table.index_select(0, ids)))
     return lambda: fn().shape
 
 def job_broken(compile):
@@ -48,10 +48,10 @@ def scoreboard(folder, *arguments):
 
 
 # Each tensor that is moved has 4 MB. Eager makes 8 passes over one in the chain, and a compiler 6.
-# The lookup moves 2,000 rows of its two large tensors, and eager moves them twice.
+# The lookup reads 2,000 rows and updates as many, and eager also stores them in between.
 @pytest.mark.parametrize(
     ("job", "launches", "moved_mb"),
-    [("chain", (3, 2, 2), (32, 24, 24)), ("lookup", (2, 1, 1), (16, 8, 8))],
+    [("chain", (3, 2, 2), (32, 24, 24)), ("lookup", (2, 1, 1), (20, 12, 12))],
 )
 def test_launches_and_bytes(tmp_path, job, launches, moved_mb):
     finished, table = scoreboard(tmp_path, job)

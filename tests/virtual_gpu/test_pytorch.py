@@ -58,6 +58,8 @@ def attention_is_the_cpu_s():
 
 def graphs_replay():
     x, graph = torch.zeros(8, 8, device="cuda"), torch.cuda.CUDAGraph()
+    # cuBLAS allocates as it starts, which no capture allows.
+    x = x @ x
     with torch.cuda.graph(graph):
         y, draw = (x.clone() @ x).sum(), torch.rand(4, device="cuda")
     draws = []

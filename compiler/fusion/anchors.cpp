@@ -11,9 +11,6 @@
 namespace kfuse {
 namespace {
 
-// Coordinates heavier than this are not put through one more view.
-constexpr int kMaxSiteWeight = 128;
-
 bool is_always_anchor(const Node& node) {
   return node.is_stored() || node.is<op::Reduce, op::Scan>();
 }
@@ -86,7 +83,7 @@ class AnchorFinder {
     for (const NodeId reader : readers_[id]) {
       const Pattern& pattern = groups_[reader]->pattern;
       const auto& elements = pattern.reads().at(id);
-      if (!has_room(pattern, node, elements)) return false;
+      if (pattern.is_too_heavy_to_inline(id) || !has_room(pattern, node, elements)) return false;
       has_many_sites |= elements.size() > kMaxRecomputedSites;
       const int64_t iterations = estimate(volume(pattern.loops().extents));
       evaluations = saturating_add(evaluations, saturating_mul(iterations, std::ssize(elements)));
@@ -117,12 +114,6 @@ class AnchorFinder {
   }
 
   bool has_room(const Pattern& pattern, const Node& node, std::span<const int> elements) const {
-    if (node.is<op::View, op::Gather, op::Concat>() &&
-        std::ranges::any_of(elements, [&](int element) {
-          return weight_of(pattern.site_of(element).at) > kMaxSiteWeight;
-        })) {
-      return false;
-    }
     if (is_free(graph_, node)) return true;  // It replaces each read by one other.
     const auto added = static_cast<int>(elements.size() * node.operands.size());
     const KernelSize more{

@@ -145,6 +145,19 @@ absl::Status check_reads_in_step(const Pattern& host, const Pattern& guest,
   return absl::OkStatus();
 }
 
+// A group that changes its loops at each merge would grow exponentially.
+absl::Status check_sites_stay_light(const Pattern& guest, const Relooping& relooping) {
+  if (std::ranges::all_of(relooping.old_variables, [](const Expr& x) { return x.weight() <= 1; })) {
+    return absl::OkStatus();
+  }
+  for (const Site& site : guest.sites()) {
+    if (weight_of(compose(site.at, relooping.old_variables)) > kMaxSiteWeight) {
+      return resource_exhausted("their indices would grow too complex");
+    }
+  }
+  return absl::OkStatus();
+}
+
 // `link` only guides the search.
 absl::StatusOr<Merge> adopt_loops(const Pattern& host, const Pattern& guest, NodeId link) {
   KFUSE_RETURN_IF_ERROR(host.can_share_loops());
@@ -154,7 +167,9 @@ absl::StatusOr<Merge> adopt_loops(const Pattern& host, const Pattern& guest, Nod
   KFUSE_ASSIGN_OR_RETURN(const Relooping transformed, apply_steps(guest.loops(), steps));
   KFUSE_ASSIGN_OR_RETURN(const Relooping aligned,
                          align_loops(transformed.loops.extents, host.loops()));
-  return Merge{.steps = std::move(steps), .relooping = compose(transformed, aligned)};
+  Merge merge{.steps = std::move(steps), .relooping = compose(transformed, aligned)};
+  KFUSE_RETURN_IF_ERROR(check_sites_stay_light(guest, merge.relooping));
+  return merge;
 }
 
 absl::StatusOr<Merge> share_loops(const Pattern& host, const Pattern& guest, NodeId link) {

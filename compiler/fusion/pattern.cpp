@@ -90,6 +90,14 @@ absl::Status Pattern::inline_producer(NodeId producer) {
   return absl::OkStatus();
 }
 
+bool Pattern::is_too_heavy_to_inline(NodeId node) const {
+  const auto reads = reads_.find(node);
+  return reads != reads_.end() && graph()[node].is<op::View, op::Gather, op::Concat>() &&
+         std::ranges::any_of(reads->second, [&](int element) {
+           return weight_of(site_of(element).at) > kMaxSiteWeight;
+         });
+}
+
 absl::Status Pattern::can_nest(NodeId reduction) const {
   const auto found = reads_.find(reduction);
   if (found == reads_.end() || !graph()[reduction].is<op::Reduce>()) {
@@ -151,6 +159,7 @@ std::vector<NodeId> Pattern::computed_by(NodeId node) const {
 absl::Status Pattern::copy_nest(const Pattern& source, NodeId node) {
   if (!source.nests_.contains(node)) return invalid_argument("no nest computes %{}", node);
   for (const NodeId computed : source.computed_by(node)) {
+    if (is_too_heavy_to_inline(computed)) return invalid_argument("the indices grow too complex");
     // These sites may never meet some operands of a concat.
     if (computed == node || reads_.contains(computed)) {
       KFUSE_RETURN_IF_ERROR(inline_producer(computed));

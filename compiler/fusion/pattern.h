@@ -51,6 +51,7 @@ class Pattern {
   const Graph& graph() const { return *graph_; }
   const Loops& loops() const { return loops_; }
   std::span<const Element> elements() const { return elements_; }
+  std::span<const Site> sites() const { return sites_; }
   const Site& site_of(int element) const { return sites_[elements_[element].site]; }
   // The elements that are read, by node. Some may be of nodes that a nest here computes.
   const Reads& reads() const { return reads_; }
@@ -64,6 +65,8 @@ class Pattern {
 
   // The element's row-major position in its node.
   Expr position_of(int element) const;
+  // Whether the node, which the pattern reads, would make heavy indices heavier if it were inlined.
+  bool is_too_heavy_to_inline(NodeId node) const;
   // Why nest_reduction() would fail, or OK.
   absl::Status can_nest(NodeId reduction) const;
   // Why combine() would fail whatever the other pattern, or OK.

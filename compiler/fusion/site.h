@@ -7,6 +7,10 @@
 
 namespace kfuse {
 
+// Each view that a site is put through may multiply its weight. One that is heavier than this goes
+// through no more: the value that it names is stored instead.
+inline constexpr int kMaxSiteWeight = 128;
+
 // Its expressions are over the nest's loops, and over the subscripts of the gathers above it.
 struct Site {
   Coordinates at;

@@ -115,6 +115,13 @@ std::optional<Failure> find_failure(uint64_t seed, Check check, Tally& tally) {
   return Shrinker({seed, std::move(trial), *std::move(error)}, choices.record(), check).run();
 }
 
+std::ranges::iota_view<uint64_t, uint64_t> chosen_seeds(int usual_count) {
+  const char* chosen = std::getenv("KFUSE_RANDOM_GRAPHS");
+  const std::string seeds = chosen != nullptr ? chosen : fmt::format("0:{}", usual_count);
+  return std::ranges::iota_view<uint64_t, uint64_t>(std::stoull(seeds),
+                                                    std::stoull(seeds.substr(seeds.find(':') + 1)));
+}
+
 std::string to_string(const Failure& failure) {
   return fmt::format("seed {}, shrunk: {}\n{}", failure.seed, failure.error,
                      to_string(failure.trial));

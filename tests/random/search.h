@@ -4,6 +4,7 @@
 #include <absl/functional/function_ref.h>
 
 #include <optional>
+#include <ranges>
 #include <string>
 
 #include "tests/random/checks.h"
@@ -21,6 +22,9 @@ struct Failure {
 // Each check runs in a process of its own, so that a crash is a failure like any other. Of what it
 // changes, only the tally is kept. The caller has no other threads.
 std::optional<Failure> find_failure(uint64_t seed, Check check, Tally& tally);
+
+// Those that $KFUSE_RANDOM_GRAPHS gives as FIRST:END, or else the first `usual_count`.
+std::ranges::iota_view<uint64_t, uint64_t> chosen_seeds(int usual_count);
 
 std::string to_string(const Failure& failure);
 

@@ -1,7 +1,5 @@
 // Random graphs keep their values, through the passes and on the simulator.
 // KFUSE_RANDOM_GRAPHS=FIRST:END chooses the seeds.
-#include <cstdlib>
-
 #include "tests/codegen/simulate.h"
 #include "tests/compiler/graphs.h"
 #include "tests/random/search.h"
@@ -10,17 +8,15 @@ namespace kfuse::testing {
 namespace {
 
 void check_seeds(int usual_count, Check check) {
-  const char* chosen = std::getenv("KFUSE_RANDOM_GRAPHS");
-  const std::string seeds = chosen != nullptr ? chosen : fmt::format("0:{}", usual_count);
-  const uint64_t end = std::stoull(seeds.substr(seeds.find(':') + 1));
+  const auto seeds = chosen_seeds(usual_count);
   Tally tally;
-  for (uint64_t seed = std::stoull(seeds); seed < end; ++seed) {
+  for (const uint64_t seed : seeds) {
     if (const std::optional<Failure> failure = find_failure(seed, check, tally)) {
       FAIL_CHECK(to_string(*failure));
     }
   }
-  fmt::print("seeds {}: {} kernels; elements equal: {}, within bounds: {}, unbounded: {}\n", seeds,
-             tally.kernels, tally.equal, tally.bounded, tally.unbounded);
+  fmt::print("{} seeds: {} kernels; elements equal: {}, within bounds: {}, unbounded: {}\n",
+             seeds.size(), tally.kernels, tally.equal, tally.bounded, tally.unbounded);
   CHECK(tally.equal > 0);
 }
 

@@ -14,21 +14,22 @@ x-replica: &replica
   pull_policy: never
   environment:
     KFUSE_TOKENS_FILE: /run/secrets/tokens
-    KFUSE_REDIS: redis://redis:6379
+    KFUSE_TLS_CERT: /run/secrets/tls.crt
+    KFUSE_TLS_KEY: /run/secrets/tls.key
+    KFUSE_REDIS: rediss://redis:6379
+    KFUSE_REDIS_CA: /run/secrets/redis.crt
     KFUSE_REDIS_PASSWORD_FILE: /run/secrets/redis-password
     KFUSE_FLEET_KEY_FILE: /run/secrets/fleet-key
-    KFUSE_WORKERS: "2"
-    KFUSE_WORKER_MEMORY: 2GiB
     KFUSE_DRAIN_TIMEOUT: "25"
-  secrets: [tokens, redis-password, fleet-key]
-  # The workers' memory, and 2 GiB for the server.
+  secrets: [tokens, tls.crt, tls.key, redis.crt, redis-password, fleet-key]
+  # The server's defaults follow from these: two workers of 2 GiB.
+  cpus: 2
   mem_limit: 6g
   stop_grace_period: 30s
   tmpfs: [/tmp]
   depends_on: [redis]
 
 services:
-  # The ports are on loopback only, as there is no TLS.
   replica-1:
     <<: *replica
     ports: ["127.0.0.1:7433:7433", "127.0.0.1:9433:9433"]
@@ -49,8 +50,10 @@ services:
       - -c
       - >-
         exec redis-server --requirepass "$$(cat /run/secrets/redis-password)"
+        --port 0 --tls-port 6379 --tls-auth-clients no
+        --tls-cert-file /run/secrets/redis.crt --tls-key-file /run/secrets/redis.key
         --save "" --maxmemory 1gb --maxmemory-policy allkeys-lru
-    secrets: [redis-password]
+    secrets: [redis.crt, redis.key, redis-password]
     mem_limit: 1536m
 
 volumes:
@@ -59,5 +62,9 @@ volumes:
 
 secrets:
   tokens: {file: secrets/tokens}
+  tls.crt: {file: secrets/tls.crt}
+  tls.key: {file: secrets/tls.key}
+  redis.crt: {file: secrets/redis.crt}
+  redis.key: {file: secrets/redis.key}
   redis-password: {file: secrets/redis-password}
   fleet-key: {file: secrets/fleet-key}

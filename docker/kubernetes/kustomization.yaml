@@ -5,6 +5,7 @@ namespace: kfuse
 resources:
   - server.yaml
   - redis.yaml
+  - network-policy.yaml
 images:
   # Where you pushed the image.
   - name: kfuse

@@ -36,6 +36,8 @@ spec:
             - -c
             - >-
               exec redis-server --requirepass "$(cat /etc/kfuse/redis-password)"
+              --port 0 --tls-port 6379 --tls-auth-clients no
+              --tls-cert-file /etc/kfuse/redis.crt --tls-key-file /etc/kfuse/redis.key
               --save "" --maxmemory 1gb --maxmemory-policy allkeys-lru
           ports:
             - {name: redis, containerPort: 6379}
@@ -51,9 +53,12 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: password, mountPath: /etc/kfuse, readOnly: true}
+            - {name: secrets, mountPath: /etc/kfuse, readOnly: true}
       volumes:
-        - name: password
+        - name: secrets
           secret:
             secretName: kfuse
-            items: [{key: redis-password, path: redis-password}]
+            items:
+              - {key: redis-password, path: redis-password}
+              - {key: redis.crt, path: redis.crt}
+              - {key: redis.key, path: redis.key}

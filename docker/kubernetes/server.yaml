@@ -15,6 +15,10 @@ kind: Deployment
 metadata:
   name: kfuse
 spec:
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  # Cluster DNS can be 30 seconds stale. Clients can find a new pod before an old one is stopped.
+  minReadySeconds: 35
   selector:
     matchLabels: {app.kubernetes.io/name: kfuse}
   template:
@@ -28,7 +32,8 @@ spec:
       # They would be variables that start with KFUSE_.
       enableServiceLinks: false
       nodeSelector: {kubernetes.io/arch: amd64}
-      terminationGracePeriodSeconds: 30
+      # For the preStop hook, and then the drain.
+      terminationGracePeriodSeconds: 70
       # No fsGroup: it can make the cache's folder writable by the group, which the server refuses.
       securityContext:
         runAsNonRoot: true
@@ -46,21 +51,25 @@ spec:
             - {name: KFUSE_TOKENS_FILE, value: /etc/kfuse/tokens}
             - {name: KFUSE_TLS_CERT, value: /etc/kfuse/tls.crt}
             - {name: KFUSE_TLS_KEY, value: /etc/kfuse/tls.key}
-            - {name: KFUSE_REDIS, value: "redis://kfuse-redis:6379"}
+            - {name: KFUSE_REDIS, value: "rediss://kfuse-redis:6379"}
+            - {name: KFUSE_REDIS_CA, value: /etc/kfuse/redis.crt}
             - {name: KFUSE_REDIS_PASSWORD_FILE, value: /etc/kfuse/redis-password}
             - {name: KFUSE_FLEET_KEY_FILE, value: /etc/kfuse/fleet-key}
             - {name: KFUSE_WORKERS, value: "2"}
-            - {name: KFUSE_WORKER_MEMORY, value: 2GiB}
             - {name: KFUSE_CACHE_SIZE, value: 4GiB}
             - {name: KFUSE_DRAIN_TIMEOUT, value: "25"}
             - {name: KFUSE_LOG_FORMAT, value: json}
           ports:
             - {name: grpc, containerPort: 7433}
             - {name: metrics, containerPort: 9433}
-          # A core for each worker. The workers' memory, and 2 GiB for the server.
+          # A core for each worker. The server takes 2 GiB, and the workers share the rest.
           resources:
             requests: {cpu: "2", memory: 6Gi, ephemeral-storage: 6Gi}
             limits: {memory: 6Gi}
+          # A pod serves until its address has left every cache of the name.
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, "40"]}
           # Over HTTP, as the kubelet's gRPC probe has no TLS.
           startupProbe:
             httpGet: {path: /healthz, port: metrics}

@@ -58,7 +58,7 @@ absl::StatusOr<int64_t> export_bundle(SqliteTier& cache, const FleetKeys& keys,
   // In order of use, so that a smaller cache that imports them keeps the most recent.
   KFUSE_ASSIGN_OR_RETURN(const std::vector<SqliteTier::Entry> entries, cache.list());
   int64_t count = 0;
-  KFUSE_RETURN_IF_ERROR(write_file(file, [&](ByteSink write) {
+  KFUSE_RETURN_IF_ERROR(write_private_file(file, [&](ByteSink write) {
     const auto write_record = [&](std::string_view key, std::string_view bytes) {
       const std::string sealed = keys.seal(key, bytes);
       const RecordSizes sizes{key.size(), sealed.size()};

@@ -18,7 +18,8 @@
 namespace kfuse {
 
 // Writes the entries whose keys `is_wanted`, and returns how many. Others may use the cache
-// meanwhile. A failure leaves an older `file` as it was.
+// meanwhile. Only the user can read it, as plans hold their
+// graphs' constants. A failure leaves an older `file` as it was.
 absl::StatusOr<int64_t> export_bundle(SqliteTier& cache, const FleetKeys& keys,
                                       const std::filesystem::path& file,
                                       absl::FunctionRef<bool(std::string_view)> is_wanted);

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,7 +15,7 @@
 
 namespace kfuse {
 
-// Thread-safe. A tier that fails is reported and passed over, so the cache itself never fails.
+// Thread-safe. A tier that fails is reported and passed over, so only `erase` can fail.
 class Cache {
  public:
   // Each is called on the thread that met the event.
@@ -23,13 +24,14 @@ class Cache {
     std::function<void(const Tier&, const absl::Status&)> on_failure;
   };
 
-  // How far a lookup goes: to the tiers of this host, or to the shared ones too.
-  enum class Reach : uint8_t { kHost, kFleet };
+  // How far an operation goes: to the first tier, to those of this host, or to the shared ones too.
+  enum class Reach : uint8_t { kMemory, kHost, kFleet };
 
-  // Memory, then a database in `folder` that holds `capacity` bytes, then `shared` if there is one.
-  // Fails as open_disk_tier does.
-  static absl::StatusOr<Cache> open(const std::filesystem::path& folder, int64_t capacity,
-                                    std::unique_ptr<Tier> shared, Listener listener);
+  // Memory, then what open_disk_tier gives for `folder` and `capacity`, then `shared` if there is
+  // one.
+  static absl::StatusOr<Cache> open(const std::filesystem::path& folder,
+                                    std::optional<int64_t> capacity, std::unique_ptr<Tier> shared,
+                                    Listener listener);
 
   Cache(std::vector<std::unique_ptr<Tier>> tiers, Listener listener);
 
@@ -39,9 +41,13 @@ class Cache {
   // The slowest tier comes first, so that no hit gives an entry that is still on its way there.
   void put(const std::string& key, const CachedBytes& bytes);
 
+  // The slowest tier comes first, so that no hit copies an entry back from it.
+  absl::Status erase(std::span<const std::string> keys, Reach reach);
+
   const std::vector<std::unique_ptr<Tier>>& tiers() const { return tiers_; }
 
  private:
+  size_t tiers_within(Reach reach) const;
   void put_in_first(size_t count, const std::string& key, const CachedBytes& bytes);
   void report(const Tier& tier, const absl::Status& status) const;
 

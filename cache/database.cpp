@@ -1,8 +1,12 @@
 #include "cache/database.h"
 
 #include <absl/strings/numbers.h>
+#include <fcntl.h>
 #include <sqlite3.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 
+#include <cerrno>
 #include <chrono>
 #include <thread>
 
@@ -22,16 +26,26 @@ int bind_parameter(sqlite3_stmt* statement, int position, const Database::Parame
   return sqlite3_bind_blob64(statement, position, bytes.data(), bytes.size(), SQLITE_STATIC);
 }
 
+// By name, since closing any descriptor of a file would drop SQLite's locks on it. The files that
+// SQLite makes later get the database's mode.
+void keep_private(const std::filesystem::path& file) {
+  constexpr mode_t kMode = S_IRUSR | S_IWUSR;
+  mknod(file.c_str(), S_IFREG | kMode, 0);
+  for (const char* suffix : {"", "-wal", "-shm"}) chmod((file.native() + suffix).c_str(), kMode);
+}
+
 }  // namespace
 
 Database::Database(sqlite3* handle) : handle_(handle, sqlite3_close) {}
 
 absl::StatusOr<Database> Database::open(const std::filesystem::path& file) {
+  keep_private(file);
   sqlite3* handle = nullptr;
   const int result =
       sqlite3_open_v2(file.c_str(), &handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, nullptr);
   Database database(handle);
   KFUSE_RETURN_IF_ERROR(database.check(result));
+  KFUSE_ASSIGN_OR_RETURN(database.folder_, open_file(file.parent_path() / ".", O_DIRECTORY));
   sqlite3_busy_timeout(handle, kBusyTimeout.count());
   return database;
 }
@@ -79,13 +93,36 @@ absl::StatusOr<int64_t> Database::integer(const char* sql) {
   return number;
 }
 
-absl::Status Database::transact(absl::FunctionRef<absl::Status()> body) {
-  KFUSE_RETURN_IF_ERROR(run_script("BEGIN IMMEDIATE"));
+absl::Status Database::in_turn(absl::FunctionRef<absl::Status()> body) {
+  const auto deadline = std::chrono::steady_clock::now() + kBusyTimeout;
+  while (!lock_file(folder_, LOCK_EX | LOCK_NB)) {
+    if (std::chrono::steady_clock::now() > deadline) return system_failure("lock its folder");
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
   absl::Status status = body();
-  if (status.ok()) status = run_script("COMMIT");
-  // After some errors SQLite has rolled back already, and then this fails harmlessly.
-  if (!status.ok()) run_script("ROLLBACK").IgnoreError();
+  lock_file(folder_, LOCK_UN);
   return status;
+}
+
+absl::Status Database::transact(absl::FunctionRef<absl::Status()> body) {
+  return in_turn([&] {
+    KFUSE_RETURN_IF_ERROR(run_script("BEGIN IMMEDIATE"));
+    absl::Status status = body();
+    if (status.ok()) status = run_script("COMMIT");
+    // After some errors SQLite has rolled back already, and then this fails harmlessly.
+    if (!status.ok()) run_script("ROLLBACK").IgnoreError();
+    return status;
+  });
+}
+
+absl::Status Database::empty_log() {
+  return in_turn([&] { return run_script("PRAGMA wal_checkpoint(TRUNCATE)"); });
+}
+
+bool Database::has_moved() const {
+  int verdict = 0;
+  sqlite3_file_control(handle_.get(), "main", SQLITE_FCNTL_HAS_MOVED, &verdict);
+  return verdict != 0;
 }
 
 absl::Status Database::use_write_ahead_log() {
@@ -101,13 +138,18 @@ absl::Status Database::use_write_ahead_log() {
 
 absl::Status Database::reset() {
   sqlite3_db_config(handle_.get(), SQLITE_DBCONFIG_RESET_DATABASE, 1, nullptr);
-  absl::Status status = run_script("VACUUM");
+  absl::Status status = in_turn([&] { return run_script("VACUUM"); });
   sqlite3_db_config(handle_.get(), SQLITE_DBCONFIG_RESET_DATABASE, 0, nullptr);
   return status;
 }
 
 absl::Status Database::check(int result) const {
   if (result == SQLITE_OK || result == SQLITE_DONE) return absl::OkStatus();
+  const int cause = sqlite3_system_errno(handle_.get());
+  const bool is_system_error = result == SQLITE_IOERR || result == SQLITE_CANTOPEN;
+  if (result == SQLITE_FULL || (is_system_error && (cause == ENOSPC || cause == EDQUOT))) {
+    return resource_exhausted("the disk is full");
+  }
   // Given fixed and valid SQL, SQLITE_ERROR and SQLITE_CONSTRAINT also mean that the file is wrong.
   const bool damaged = result == SQLITE_CORRUPT || result == SQLITE_NOTADB ||
                        result == SQLITE_ERROR || result == SQLITE_CONSTRAINT;

@@ -1,4 +1,4 @@
-// The keys of the entries that a server keeps: KIND/NAMESPACE/HASH. A client's are request/HASH.
+// The keys of the entries that a server keeps: KIND/NAMESPACE/HASH. A client's are KIND/HASH.
 #pragma once
 
 #include <fmt/format.h>
@@ -17,6 +17,10 @@ inline std::string plan_entry(std::string_view name_space, std::string_view hash
 
 inline std::string kernel_entry(std::string_view name_space, std::string_view hash) {
   return fmt::format("kernel/{}/{}", name_space, hash);
+}
+
+inline std::string failure_entry(std::string_view name_space, std::string_view hash) {
+  return fmt::format("failure/{}/{}", name_space, hash);
 }
 
 // A key without its hash, such as "plan/default".

@@ -1,9 +1,8 @@
 #include "cache/leases.h"
 
-#include <fmt/format.h>
-
-#include <random>
 #include <utility>
+
+#include "cache/unique_name.h"
 
 namespace kfuse {
 namespace {
@@ -21,17 +20,12 @@ constexpr std::string_view kReleaseScript = R"lua(
 
 std::string lease_key(const std::string& key) { return "kfuse:lease:" + key; }
 
-std::string new_holder() {
-  std::random_device random;
-  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
-}
-
 }  // namespace
 
 Leases::Leases(std::shared_ptr<Redis> redis, std::chrono::milliseconds term, Listener on_refusal)
     : redis_(std::move(redis)),
       term_(term),
-      holder_(new_holder()),
+      holder_(unique_name()),
       on_refusal_(std::move(on_refusal)) {}
 
 bool Leases::claim(const std::string& key) {

@@ -20,6 +20,7 @@ class MemoryTier final : public Tier {
   std::string_view name() const override { return "memory"; }
   absl::StatusOr<CachedBytes> get(const std::string& key) override;
   absl::Status put(const std::string& key, const CachedBytes& bytes) override;
+  absl::Status erase(std::span<const std::string> keys) override;
   void touch(const std::string& key, const CachedBytes&) override { use(key); }
 
   // As get, which cannot fail.
@@ -34,7 +35,7 @@ class MemoryTier final : public Tier {
   };
   using Position = std::list<Entry>::iterator;
 
-  void erase(Position entry);
+  void drop(Position entry);
 
   const int64_t capacity_;
   std::mutex mutex_;

@@ -22,23 +22,29 @@ class Redis {
   // Told OK when Redis is found, and the reason when it is lost. It must not call this object.
   using Listener = std::function<void(const absl::Status&)>;
 
-  // Tries to connect once before it returns.
-  Redis(RedisEndpoint endpoint, Listener on_change);
+  // Gives the endpoint for each new connection, on any thread.
+  using Locator = std::function<RedisEndpoint()>;
 
-  // UNAVAILABLE while Redis is down, and FAILED_PRECONDITION if it refuses the command. A command
-  // may be sent twice, so it must be idempotent.
+  // Tries to connect once before it returns.
+  Redis(Locator endpoint, Listener on_change);
+
+  // UNAVAILABLE while Redis is down, FAILED_PRECONDITION if it refuses the command, and
+  // RESOURCE_EXHAUSTED if it is up but the command or its reply is too large for it or its link. A
+  // command may be sent twice, so it must be idempotent.
   absl::StatusOr<RedisReply> run(RedisCommand command);
 
  private:
   // Waits for the right to use a connection. It comes with one if one is idle.
   absl::StatusOr<std::optional<RedisConnection>> borrow();
+  // Closes a connection that has failed, and tells whether a new one works.
+  bool answers_again(std::optional<RedisConnection>& failed) const;
   void give_back(std::optional<RedisConnection> connection, const absl::Status& health);
   void probe();
   void probe_until(const std::stop_token& stop);
   void set_health(const absl::Status& health);
   bool is_up() const { return health_ && health_->ok(); }
 
-  const RedisEndpoint endpoint_;
+  const Locator endpoint_;
   const Listener on_change_;
 
   std::mutex mutex_;

@@ -84,6 +84,9 @@ absl::StatusOr<RedisConnection> RedisConnection::open(const RedisEndpoint& endpo
   if (context == nullptr) return unavailable("out of memory");
   if (context->err != 0) return unavailable("{}", context->errstr);
   BIO_socket_nbio(context->fd, 1);
+  // What is left of a command that was given up is not to go on filling the link.
+  const linger discard{.l_onoff = 1, .l_linger = 0};
+  setsockopt(context->fd, SOL_SOCKET, SO_LINGER, &discard, sizeof discard);
   connection.stream_.reset(BIO_new_socket(context->fd, BIO_NOCLOSE));
   if (endpoint.tls != nullptr) KFUSE_RETURN_IF_ERROR(connection.start_tls(endpoint));
   KFUSE_RETURN_IF_ERROR(connection.log_in(address));
@@ -134,6 +137,7 @@ absl::Status RedisConnection::send(RedisCommand command) {
   const auto size = redisFormatCommandArgv(&bytes, words.size(), words.data(), sizes.data());
   const std::unique_ptr<char, void (*)(char*)> owner(bytes, redisFreeCommand);
   if (size < 0) return unavailable("out of memory");
+  last_bytes_ = size;
   for (int done = 0; done < size;) {
     errno = 0;
     const int count = BIO_write(stream_.get(), bytes + done, size - done);
@@ -151,6 +155,7 @@ absl::StatusOr<RedisReply> RedisConnection::receive() {
     errno = 0;
     const int count = BIO_read(stream_.get(), block.data(), block.size());
     KFUSE_RETURN_IF_ERROR(after_transfer(count));
+    last_bytes_ += std::max(count, 0);
     if (count > 0 && (redisReaderFeed(reader, block.data(), count) != REDIS_OK ||
                       redisReaderGetReply(reader, &parsed) != REDIS_OK)) {
       return unavailable("its answer is not Redis's: {}", quote(reader->errstr));

@@ -57,6 +57,9 @@ class RedisConnection {
   // connection is of no more use.
   absl::StatusOr<RedisReply> run(RedisCommand command);
 
+  // Of the last command, and of as much of its reply as came.
+  int64_t last_bytes() const { return last_bytes_; }
+
  private:
   RedisConnection(redisContext* context, std::chrono::milliseconds timeout);
 
@@ -70,6 +73,7 @@ class RedisConnection {
   std::unique_ptr<bio_st, void (*)(bio_st*)> stream_;
   std::chrono::milliseconds timeout_;
   std::chrono::steady_clock::time_point deadline_;
+  int64_t last_bytes_ = 0;
 };
 
 }  // namespace kfuse

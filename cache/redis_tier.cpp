@@ -11,6 +11,7 @@ namespace {
 constexpr std::string_view kSecondsToLive = "2592000";
 constexpr std::chrono::seconds kRenewInterval{2};
 constexpr size_t kMaxUsed = 10'000;
+constexpr size_t kMaxGivenUp = 10'000;
 
 // With the version in it, so that releases of different formats share a Redis in peace.
 std::string redis_key(const std::string& key) {
@@ -19,13 +20,15 @@ std::string redis_key(const std::string& key) {
 
 }  // namespace
 
-RedisTier::RedisTier(std::shared_ptr<Redis> redis, FleetKeys keys)
+RedisTier::RedisTier(std::shared_ptr<Redis> redis, FleetKeys keys, Listener on_giving_up)
     : redis_(std::move(redis)),
       keys_(std::move(keys)),
+      on_giving_up_(std::move(on_giving_up)),
       renewer_([this](const std::stop_token& stop) { renew_until(stop); }) {}
 
 absl::StatusOr<CachedBytes> RedisTier::get(const std::string& key) {
-  const absl::StatusOr<RedisReply> reply = redis_->run({"GET", redis_key(key)});
+  if (is_given_up(key)) return nullptr;
+  const absl::StatusOr<RedisReply> reply = transfer(key, {"GET", redis_key(key)});
   if (absl::IsUnavailable(reply.status())) return nullptr;
   KFUSE_RETURN_IF_ERROR(reply.status());
   if (!reply->text) return nullptr;
@@ -44,13 +47,40 @@ absl::Status RedisTier::put(const std::string& key, const CachedBytes& bytes) {
   return absl::OkStatus();
 }
 
+absl::Status RedisTier::erase(std::span<const std::string> keys) {
+  {
+    const std::lock_guard lock(mutex_);
+    for (const std::string& key : keys) used_.erase(key);
+  }
+  for (const std::string& key : keys) {
+    KFUSE_RETURN_IF_ERROR(redis_->run({"DEL", redis_key(key)}).status());
+  }
+  return absl::OkStatus();
+}
+
 void RedisTier::touch(const std::string& key, const CachedBytes& bytes) {
   const std::lock_guard lock(mutex_);
   if (used_.size() < kMaxUsed) used_[key] = bytes;
 }
 
+absl::StatusOr<RedisReply> RedisTier::transfer(const std::string& key, RedisCommand command) {
+  absl::StatusOr<RedisReply> reply = redis_->run(command);
+  if (!absl::IsResourceExhausted(reply.status())) return reply;
+  on_giving_up_(with_context(reply.status(), "gave up the entry " + quote(key)));
+  const std::lock_guard lock(mutex_);
+  if (given_up_.size() == kMaxGivenUp) given_up_.clear();
+  given_up_.insert(key);
+  return RedisReply();
+}
+
+bool RedisTier::is_given_up(const std::string& key) {
+  const std::lock_guard lock(mutex_);
+  return given_up_.contains(key);
+}
+
 absl::Status RedisTier::store(const std::string& key, std::string_view bytes) {
-  return redis_->run({"SET", redis_key(key), keys_.seal(key, bytes), "EX", kSecondsToLive})
+  if (is_given_up(key)) return absl::OkStatus();
+  return transfer(key, {"SET", redis_key(key), keys_.seal(key, bytes), "EX", kSecondsToLive})
       .status();
 }
 

@@ -58,7 +58,7 @@ absl::Status prepare_database(Database& database) {
   KFUSE_ASSIGN_OR_RETURN(const int64_t version, format_version(database));
   // A power cut may lose the last entries, which a cache can afford; it cannot damage the file.
   KFUSE_RETURN_IF_ERROR(
-      database.run_script("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216"));
+      database.run_script("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON"));
   if (version == kCacheFormatVersion) return absl::OkStatus();
   KFUSE_RETURN_IF_ERROR(database.run_script("PRAGMA auto_vacuum = FULL"));
   KFUSE_RETURN_IF_ERROR(database.use_write_ahead_log());
@@ -73,10 +73,14 @@ absl::StatusOr<int64_t> stored_capacity(Database& database) {
   return database.integer("SELECT capacity FROM total");
 }
 
+absl::StatusOr<int64_t> stored_size(Database& database) {
+  return database.integer("SELECT size FROM total");
+}
+
 // Drops the least recently used entry if the entries pass `limit` or it was last used before
 // `cutoff`, and says whether it did.
 absl::StatusOr<bool> evict_one(Database& database, int64_t limit, int64_t cutoff = 0) {
-  KFUSE_ASSIGN_OR_RETURN(const int64_t size, database.integer("SELECT size FROM total"));
+  KFUSE_ASSIGN_OR_RETURN(const int64_t size, stored_size(database));
   KFUSE_ASSIGN_OR_RETURN(
       const Database::Row oldest,
       database.first_row("DELETE FROM entries WHERE key = (SELECT key FROM entries WHERE used < ? "
@@ -90,11 +94,47 @@ int64_t time_of_use(std::chrono::system_clock::time_point time = std::chrono::sy
   return std::chrono::nanoseconds(time.time_since_epoch()).count();
 }
 
+// Evicts as evict_one does, and shrinks the file, in steps that each add less than `step` bytes to
+// an empty log. Between them, a server that shares the file gets its turn.
+absl::Status shrink_in_steps(Database& database, int64_t limit, int64_t cutoff, int64_t step) {
+  constexpr int kEntriesAtOnce = 32;
+  constexpr std::chrono::milliseconds kPause{3};
+  KFUSE_ASSIGN_OR_RETURN(const int64_t page, database.integer("PRAGMA page_size"));
+  // A page that moves takes its parent and its entry in the pointer map along.
+  const std::string vacuum = fmt::format("PRAGMA incremental_vacuum({})", step / page / 4 + 1);
+  bool evicted = true;
+  for (int64_t holes = 0; evicted || holes > 0; std::this_thread::sleep_for(kPause)) {
+    KFUSE_RETURN_IF_ERROR(database.transact([&] {
+      for (int i = 0; evicted && i < kEntriesAtOnce; ++i) {
+        KFUSE_ASSIGN_OR_RETURN(evicted, evict_one(database, limit, cutoff));
+      }
+      KFUSE_RETURN_IF_ERROR(database.run_script(vacuum));
+      KFUSE_ASSIGN_OR_RETURN(holes, database.integer("PRAGMA freelist_count"));
+      return absl::OkStatus();
+    }));
+    KFUSE_RETURN_IF_ERROR(database.empty_log());
+  }
+  return absl::OkStatus();
+}
+
+// As the file is usually set, a deletion writes twice its size to the log: zeros over the entry,
+// and the pages that move into its place.
+absl::Status shrink(Database& database, int64_t limit, int64_t cutoff, int64_t step) {
+  const auto set = [&](const char* pragmas) {
+    return database.in_turn([&] { return database.run_script(pragmas); });
+  };
+  KFUSE_RETURN_IF_ERROR(database.empty_log());
+  KFUSE_RETURN_IF_ERROR(set("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA secure_delete = FAST"));
+  KFUSE_RETURN_IF_ERROR(shrink_in_steps(database, limit, cutoff, step));
+  return set("PRAGMA auto_vacuum = FULL; PRAGMA secure_delete = ON");
+}
+
 }  // namespace
 
 SqliteTier::SqliteTier(std::filesystem::path file, std::optional<int64_t> capacity)
     : file_(std::move(file)),
       capacity_(capacity),
+      room_(file_.parent_path()),
       saver_([this](const std::stop_token& stop) { save_uses_until(stop); }) {}
 
 absl::Status SqliteTier::connect() {
@@ -111,8 +151,30 @@ absl::StatusOr<CachedBytes> SqliteTier::get(const std::string& key) {
 }
 
 absl::Status SqliteTier::put(const std::string& key, const CachedBytes& bytes) {
-  const int64_t size = key.size() + bytes->size();
-  const Digest checksum = entry_checksum(key, *bytes);
+  const int64_t most = capacity_ ? *capacity_ : capacity().value_or(INT64_MAX);
+  if (std::ssize(*bytes) > most) return erase({&key, 1});
+  // An entry is in the log and in the file at once. Were it to fit the log alone, the log could
+  // never be emptied.
+  const int64_t need = 2 * std::ssize(*bytes) + room_.reserve_size() / 2;
+  KFUSE_RETURN_IF_ERROR(make_room(need + log_size() - room_.available()));
+  absl::Status status = insert(key, *bytes);
+  // The free space tells nothing of a quota.
+  if (absl::IsResourceExhausted(status) && make_room(need).ok()) status = insert(key, *bytes);
+  room_.keep_reserve();
+  return status;
+}
+
+absl::Status SqliteTier::erase(std::span<const std::string> keys) {
+  KFUSE_RETURN_IF_ERROR(write([&](Database& database) {
+    for (const std::string& key : keys) KFUSE_RETURN_IF_ERROR(delete_entry(database, key));
+    return absl::OkStatus();
+  }));
+  return with(writer_, [](Database& database) { return database.empty_log(); });
+}
+
+absl::Status SqliteTier::insert(const std::string& key, std::string_view bytes) {
+  const int64_t size = key.size() + bytes.size();
+  const Digest checksum = entry_checksum(key, bytes);
   return write([&](Database& database) {
     KFUSE_RETURN_IF_ERROR(delete_entry(database, key));
     KFUSE_ASSIGN_OR_RETURN(const int64_t stored, stored_capacity(database));
@@ -124,8 +186,30 @@ absl::Status SqliteTier::put(const std::string& key, const CachedBytes& bytes) {
     }
     KFUSE_RETURN_IF_ERROR(
         database.run("INSERT INTO entries VALUES(?, ?, ?)", {key, size, time_of_use()}));
-    return database.run("INSERT INTO contents VALUES(?, ?, ?)", {key, checksum.bytes(), *bytes});
+    return database.run("INSERT INTO contents VALUES(?, ?, ?)", {key, checksum.bytes(), bytes});
   });
+}
+
+// An entry that would not fit an empty cache evicts nothing.
+absl::Status SqliteTier::make_room(int64_t bytes) {
+  if (bytes <= 0) return absl::OkStatus();
+  int64_t size = 0;
+  KFUSE_RETURN_IF_ERROR(with(reader_, [&](Database& database) {
+    KFUSE_ASSIGN_OR_RETURN(size, stored_size(database));
+    return absl::OkStatus();
+  }));
+  // The log's room comes back, and so counts.
+  if (size + log_size() < bytes) {
+    return resource_exhausted("{}: the disk is full", quote(file_.string()));
+  }
+  // More than is needed, so that the next entry finds room at once.
+  return prune({}, std::max<int64_t>(size - bytes - room_.reserve_size(), 0));
+}
+
+int64_t SqliteTier::log_size() const {
+  std::error_code error;
+  const uintmax_t size = std::filesystem::file_size(file_.native() + "-wal", error);
+  return error ? 0 : static_cast<int64_t>(size);
 }
 
 void SqliteTier::touch(const std::string& key, const CachedBytes&) {
@@ -136,13 +220,16 @@ void SqliteTier::touch(const std::string& key, const CachedBytes&) {
 
 absl::StatusOr<CachedBytes> SqliteTier::peek(const std::string& key) {
   Database::Row row;
+  bool is_whole = false;
   KFUSE_RETURN_IF_ERROR(with(reader_, [&](Database& database) {
     KFUSE_ASSIGN_OR_RETURN(
         row, database.first_row("SELECT checksum, bytes FROM contents WHERE key = ?", {key}));
+    // Under the lock, so that the entries that many callers want do not pile up in memory.
+    is_whole = !row.empty() && row[0] == entry_checksum(key, row[1]).bytes();
     return absl::OkStatus();
   }));
   if (row.empty()) return nullptr;
-  if (row[0] != entry_checksum(key, row[1]).bytes()) {
+  if (!is_whole) {
     KFUSE_RETURN_IF_ERROR(write([&](Database& database) { return delete_entry(database, key); }));
     return data_loss("{}: dropped the damaged entry {}", quote(file_.string()), quote(key));
   }
@@ -181,23 +268,25 @@ absl::Status SqliteTier::check_file() {
 }
 
 absl::Status SqliteTier::prune(std::chrono::system_clock::time_point cutoff, int64_t size) {
-  // Short transactions, with pauses in which a server that shares the file gets its turn.
-  constexpr int kEntriesAtOnce = 256;
-  constexpr std::chrono::milliseconds kPause{20};
-  for (bool evicted = true; evicted; std::this_thread::sleep_for(kPause)) {
-    KFUSE_RETURN_IF_ERROR(write([&](Database& database) {
-      for (int i = 0; evicted && i < kEntriesAtOnce; ++i) {
-        KFUSE_ASSIGN_OR_RETURN(evicted, evict_one(database, size, time_of_use(cutoff)));
-      }
-      return absl::OkStatus();
-    }));
-  }
-  return absl::OkStatus();
+  room_.release_reserve();
+  absl::Status status = with(writer_, [&](Database& database) {
+    return shrink(database, size, time_of_use(cutoff), room_.reserve_size() / 2);
+  });
+  room_.keep_reserve();
+  return status;
 }
 
 absl::Status SqliteTier::with(Connection& connection, Body body) {
   const std::lock_guard lock(connection.mutex);
-  std::optional<Database>& database = connection.database;
+  absl::Status status = attempt(connection.database, body);
+  // Even a read needs room, for the index of the log.
+  if (absl::IsResourceExhausted(status) && room_.release_reserve()) {
+    status = attempt(connection.database, body);
+  }
+  return with_context(status, quote(file_.string()));
+}
+
+absl::Status SqliteTier::attempt(std::optional<Database>& database, Body body) const {
   absl::Status status = open(database);
   if (status.ok()) status = body(*database);
   if (status.ok()) return status;
@@ -208,17 +297,22 @@ absl::Status SqliteTier::with(Connection& connection, Body body) {
     prepare(*database).IgnoreError();
   }
   database.reset();
-  return with_context(status, quote(file_.string()));
+  return status;
 }
 
 absl::Status SqliteTier::write(Body body) {
   return with(writer_, [&](Database& database) {
-    return database.transact([&] { return body(database); });
+    absl::Status status = database.transact([&] { return body(database); });
+    // The reserve must have room for all that the log holds. SQLite never makes a log smaller.
+    if (log_size() > room_.reserve_size() / 2) database.empty_log().IgnoreError();
+    return status;
   });
 }
 
 absl::Status SqliteTier::open(std::optional<Database>& database) const {
-  if (database) return absl::OkStatus();
+  if (database && !database->has_moved()) return absl::OkStatus();
+  database.reset();
+  KFUSE_RETURN_IF_ERROR(claim_cache_folder(file_.parent_path()));
   KFUSE_ASSIGN_OR_RETURN(database, Database::open(file_));
   return prepare(*database);
 }
@@ -227,7 +321,8 @@ absl::Status SqliteTier::prepare(Database& database) const {
   KFUSE_RETURN_IF_ERROR(prepare_database(database));
   KFUSE_ASSIGN_OR_RETURN(const int64_t stored, stored_capacity(database));
   if (stored == capacity_.value_or(stored)) return absl::OkStatus();
-  return database.run("UPDATE total SET capacity = ?", {*capacity_});
+  return database.transact(
+      [&] { return database.run("UPDATE total SET capacity = ?", {*capacity_}); });
 }
 
 SqliteTier::Uses SqliteTier::take_uses() {

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "cache/database.h"
+#include "cache/disk_room.h"
 #include "cache/tier.h"
 
 namespace kfuse {
@@ -24,7 +25,9 @@ inline constexpr int64_t kDefaultCacheCapacity = int64_t{4} << 30;
 
 // Keeps the most recently used entries whose keys and bytes fit its capacity, each with a checksum.
 // A damaged entry is dropped and a damaged file emptied, and the call that found it gives
-// DATA_LOSS. Thread-safe, and processes on one host may share the file. A read waits for no write.
+// DATA_LOSS. Entries also give way to a new one on a full disk, and a file or a folder that is
+// removed is made again. Thread-safe, and processes on one host may share the file. A read waits
+// for no write.
 class SqliteTier final : public Tier {
  public:
   struct Entry {
@@ -42,6 +45,8 @@ class SqliteTier final : public Tier {
   std::string_view name() const override { return "disk"; }
   absl::StatusOr<CachedBytes> get(const std::string& key) override;
   absl::Status put(const std::string& key, const CachedBytes& bytes) override;
+  // Nothing of their bytes stays in the files.
+  absl::Status erase(std::span<const std::string> keys) override;
   void touch(const std::string& key, const CachedBytes& bytes) override;
 
   // As get, but it does not count as a use.
@@ -64,7 +69,11 @@ class SqliteTier final : public Tier {
   using Uses = absl::flat_hash_map<std::string, int64_t>;
 
   absl::Status with(Connection& connection, Body body);
+  absl::Status attempt(std::optional<Database>& database, Body body) const;
   absl::Status write(Body body);
+  absl::Status insert(const std::string& key, std::string_view bytes);
+  absl::Status make_room(int64_t bytes);
+  int64_t log_size() const;
   absl::Status open(std::optional<Database>& database) const;
   absl::Status prepare(Database& database) const;
   Uses take_uses();
@@ -73,6 +82,7 @@ class SqliteTier final : public Tier {
 
   const std::filesystem::path file_;
   const std::optional<int64_t> capacity_;
+  const DiskRoom room_;
   Connection reader_;
   Connection writer_;
 

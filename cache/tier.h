@@ -4,6 +4,7 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -27,6 +28,9 @@ class Tier {
 
   // Adds or replaces an entry. One that is larger than the whole tier is passed over.
   virtual absl::Status put(const std::string& key, const CachedBytes& bytes) = 0;
+
+  // Removes those of these entries that it has.
+  virtual absl::Status erase(std::span<const std::string> keys) = 0;
 
   // Counts a use of an entry that a faster tier served. It never waits for I/O.
   virtual void touch(const std::string& key, const CachedBytes& bytes) = 0;

@@ -9,13 +9,16 @@
 
 namespace kfuse {
 
-inline std::string deterministic_bytes(const google::protobuf::MessageLite& message) {
+// The result has the capacity for `spare` more bytes.
+inline std::string deterministic_bytes(const google::protobuf::MessageLite& message,
+                                       size_t spare = 0) {
   std::string bytes;
+  bytes.reserve(message.ByteSizeLong() + spare);
   {
     google::protobuf::io::StringOutputStream sink(&bytes);
     google::protobuf::io::CodedOutputStream stream(&sink);
     stream.SetSerializationDeterministic(true);  // Sorts the entries of maps.
-    message.SerializeToCodedStream(&stream);
+    message.SerializeWithCachedSizes(&stream);
   }
   return bytes;
 }

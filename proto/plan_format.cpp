@@ -15,18 +15,23 @@ std::string checksum_field(std::string_view body) {
   return trailer.SerializeAsString();
 }
 
+size_t trailer_bytes() {
+  static const size_t kBytes = checksum_field("").size();
+  return kBytes;
+}
+
 }  // namespace
 
 std::string seal_plan(const v1::Plan& plan) {
-  const std::string bytes = deterministic_bytes(plan);
-  return bytes + checksum_field(bytes);
+  std::string bytes = deterministic_bytes(plan, trailer_bytes());
+  bytes += checksum_field(bytes);
+  return bytes;
 }
 
 absl::StatusOr<v1::Plan> open_plan(std::string_view bytes) {
-  static const size_t kTrailerBytes = checksum_field("").size();
   v1::Plan plan;
-  if (bytes.size() < kTrailerBytes ||
-      !bytes.ends_with(checksum_field(bytes.substr(0, bytes.size() - kTrailerBytes))) ||
+  if (bytes.size() < trailer_bytes() ||
+      !bytes.ends_with(checksum_field(bytes.substr(0, bytes.size() - trailer_bytes()))) ||
       !plan.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     return data_loss("not a whole kfuse plan: its checksum is missing or wrong");
   }

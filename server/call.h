@@ -2,18 +2,20 @@
 #pragma once
 
 #include <absl/status/status.h>
-#include <absl/strings/cord.h>
 
+#include <chrono>
 #include <string>
 #include <string_view>
 
+#include "server/tenant.h"
 #include "support/stage_times.h"
 
 namespace kfuse {
 
 struct Call {
   std::string_view method;  // Such as "compile".
-  std::string_view name_space;
+  Tenant tenant;
+  std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
 
   std::string key;
   // "hit", "miss", or "merged" for a call that waited for another's compile.
@@ -24,17 +26,5 @@ struct Call {
   absl::Status status;
   std::string peer;  // Only for a call that failed.
 };
-
-inline constexpr const char* kRetryPayload = "kfuse/retry";
-
-// Marks an error that another replica, or a later try, may not give.
-inline absl::Status worth_retrying(absl::Status error) {
-  error.SetPayload(kRetryPayload, absl::Cord());
-  return error;
-}
-
-inline bool is_worth_retrying(const absl::Status& error) {
-  return error.GetPayload(kRetryPayload).has_value();
-}
 
 }  // namespace kfuse

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "codegen/nvrtc/nvrtc.h"
+#include "server/allowance.h"
 #include "server/grpc_server.h"
 
 namespace kfuse {
@@ -41,11 +42,11 @@ struct FlagGroup {
         ->default_str(fmt::format("{}", Seconds(value).count()));
   }
 
-  void add_size(const char* name, int64_t& value, int64_t most, const char* help) const {
-    add(name, "SIZE", value, help)
+  template <typename T>
+  CLI::Option* add_size(const char* name, T& value, int64_t most, const char* help) const {
+    return add(name, "SIZE", value, help)
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
-        ->check(CLI::Range(int64_t{0}, most).description(""))
-        ->default_str(std::to_string(value >> 20) + "MiB");
+        ->check(CLI::Range(int64_t{0}, most).description(""));
   }
 
   template <typename T>
@@ -67,7 +68,8 @@ void declare_basics(const FlagGroup& group, ServerFlags& flags) {
            "HOST:PORT (port 0 picks a free one) or unix:PATH")
       ->capture_default_str();
   group.add("--cache-dir", "DIR", flags.cache_dir, "The cache's folder; by default ~/.cache/kfuse");
-  group.add_size("--cache-size", flags.cache_size, INT64_MAX, "The most that the folder holds");
+  group.add_size("--cache-size", flags.cache_size, INT64_MAX,
+                 "The most that the folder holds; by default as before, or 4GiB");
   group.add_count("--workers", flags.workers, 256, "How many processes compile at once");
   group.add("--nvrtc", "PATH", flags.nvrtc, "NVRTC's shared libraries, parted by colons")
       ->default_str(default_nvrtc_path())
@@ -100,11 +102,13 @@ void declare_fleet(const FlagGroup& group, ServerFlags::Deployment& flags) {
 }
 
 void declare_limits(const FlagGroup& group, ServerFlags& flags) {
-  group.add_size("--max-request-size", flags.max_request_size, kLargestRequest, "Of one message");
+  group.add_size("--max-request-size", flags.max_request_size, kLargestRequest, "Of one message")
+      ->default_str(fmt::format("{}MiB", flags.max_request_size >> 20));
   group.add_count("--max-queue", flags.max_queue, 10'000, "Different graphs being compiled");
   group.add_seconds("--compile-timeout", flags.compile_timeout,
                     "For one graph's passes, or one kernel");
-  group.add_size("--worker-memory", flags.worker_memory, INT64_MAX, "Of one worker");
+  group.add_size("--worker-memory", flags.worker_memory, INT64_MAX,
+                 "Of one worker; by default its part of the cgroup's, at most 4GiB");
 }
 
 void declare_operations(const FlagGroup& group, ServerFlags::Deployment& flags) {
@@ -122,7 +126,9 @@ void declare_operations(const FlagGroup& group, ServerFlags::Deployment& flags) 
 }  // namespace
 
 std::variant<ServerFlags, int> parse_server_flags(int argc, char** argv) {
-  ServerFlags flags;
+  const Allowance allowance = Allowance::read();
+  ServerFlags flags{.workers = allowance.default_workers(),
+                    .max_request_size = allowance.default_request_size()};
   CLI::App app("Compiles op graphs to fused CUDA kernels, over gRPC.", "kfuse-server");
   app.set_version_flag("--version", KFUSE_VERSION);
   declare_basics({app, "Options"}, flags);
@@ -133,6 +139,9 @@ std::variant<ServerFlags, int> parse_server_flags(int argc, char** argv) {
   app.add_flag("--worker", flags.is_worker)->group("");
   app.add_option("--private", flags.private_folder)->group("");
   CLI11_PARSE(app, argc, argv);
+  if (flags.worker_memory == 0)
+    flags.worker_memory = allowance.default_worker_memory(flags.workers);
+  flags.call_threads = allowance.call_threads(flags.workers);
   if (flags.nvrtc.empty()) flags.nvrtc = {default_nvrtc_path()};
   if (!flags.private_folder.empty()) flags.deployment = {};
   return flags;

@@ -1,17 +1,15 @@
 // kfuse-server's command line and environment, parsed. docs/server.md gives the meaning of each.
 #pragma once
 
-#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
-#include <thread>
 #include <variant>
 #include <vector>
 
 #include "cache/redis_connection.h"
-#include "cache/sqlite_tier.h"
 #include "server/log.h"
 
 namespace kfuse {
@@ -40,14 +38,15 @@ struct ServerFlags {
   } deployment;
 
   std::filesystem::path cache_dir;
-  int64_t cache_size = kDefaultCacheCapacity;
-  int workers = std::clamp<int>(std::thread::hardware_concurrency(), 1, 8);
+  std::optional<int64_t> cache_size;
+  int workers = 0;
   std::vector<std::filesystem::path> nvrtc;
 
-  int64_t max_request_size = int64_t{512} << 20;
+  int64_t max_request_size = 0;
   int max_queue = 1024;
   std::chrono::milliseconds compile_timeout{120'000};
-  int64_t worker_memory = int64_t{4} << 30;
+  int64_t worker_memory = 0;
+  int call_threads = 0;  // No flag sets it.
 
   // Only kfuse itself passes these.
   bool is_worker = false;

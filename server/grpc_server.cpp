@@ -1,217 +1,158 @@
 #include "server/grpc_server.h"
 
-#include <absl/cleanup/cleanup.h>
+#include <grpcpp/alarm.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <unistd.h>
 
-#include <atomic>
+#include <algorithm>
+#include <future>
+#include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
 
-#include "kfuse/v1/service.grpc.pb.h"
-#include "server/log.h"
-#include "server/metrics.h"
-#include "server/service.h"
-#include "support/descriptor.h"
+#include "kfuse/v1/service.pb.h"
+#include "server/exchange.h"
+#include "server/listener.h"
 #include "support/status.h"
 
 namespace kfuse {
 namespace {
 
-// Each has a thread.
-constexpr int kMaxCalls = 16'384;
-constexpr const char* kRetryAfterMilliseconds = "200";
-
-absl::Status stopping_error() { return unavailable("the server is stopping"); }
-
-grpc::Status to_grpc(const absl::Status& status, grpc::ServerContext& context) {
-  // A status travels in 8 KiB of metadata, where a byte may take three. The log has all of it.
-  constexpr size_t kLongestMessage = 2000;
-  if (is_worth_retrying(status)) {
-    context.AddTrailingMetadata("grpc-retry-pushback-ms", kRetryAfterMilliseconds);
-  }
-  return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(message_of(status).substr(0, kLongestMessage))};
-}
-
-std::string_view authorization_of(const grpc::ServerContext& context) {
-  const auto found = context.client_metadata().find("authorization");
-  if (found == context.client_metadata().end()) return "";
-  return {found->second.data(), found->second.size()};
-}
-
-std::shared_ptr<grpc::ServerCredentials> credentials_of(const GrpcOptions& options) {
-  if (!options.tls) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions tls(
-      options.client_authorities.empty()
-          ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-          : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  tls.pem_root_certs = options.client_authorities;
-  tls.pem_key_cert_pairs.push_back({options.tls->key, options.tls->certificates});
-  return grpc::SslServerCredentials(tls);
-}
-
-void configure_transport(grpc::ServerBuilder& builder) {
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+void configure_transport(grpc::ServerBuilder& builder, int64_t max_request_size) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 4'000);
   // A client looks for new replicas when it loses a connection. Its calls in progress go on.
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, 300'000);
+  // Peers that never speak, or have vanished during a call, give back what they hold.
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 120'000);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.SetMaxReceiveMessageSize(kLargestRequest);
   // gRPC buffers a message whole before it looks at the size, and inflates one without a bound.
-  builder.SetResourceQuota(grpc::ResourceQuota().Resize(size_t{4} * kLargestRequest));
+  // Past the quota it resets streams. Its own threads serve only reflection.
+  const int64_t buffers = max_request_size + std::max<int64_t>(max_request_size / 4, 128 << 20);
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(buffers).SetMaxThreads(8));
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
-  // Threads beyond these end after their call, and the next call must start one.
-  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 32);
 }
 
-class Listener final : public GrpcServer, public v1::Compiler::Service {
- public:
-  Listener(GrpcOptions options, kfuse::Service& service, Metrics& metrics)
-      : options_(std::move(options)), metrics_(metrics) {
-    offer<v1::CompileResponse>("Compile", "compile",
-                               [&service](std::string request, Call& call, IsCancelled cancelled) {
-                                 return service.compile(std::move(request), call, cancelled);
-                               });
-    offer<v1::FetchResponse>("Fetch", "fetch",
-                             [&service](const std::string& request, Call& call, IsCancelled) {
-                               return service.fetch(request, call);
-                             });
-    offer<v1::CapabilitiesResponse>(
-        "Capabilities", "capabilities",
-        [&service](const std::string&, Call&, IsCancelled) { return service.capabilities(); });
+void run_completions(grpc::CompletionQueue& queue) {
+  void* tag = nullptr;
+  for (bool ok = false; queue.Next(&tag, &ok);) {
+    (*std::unique_ptr<Completion>(static_cast<Completion*>(tag)))(ok);
   }
-  Listener(const Listener&) = delete;
-  ~Listener() override { drain({}); }
+}
+
+class AsyncServer final : public GrpcServer {
+ public:
+  AsyncServer(GrpcOptions options, Service& service, Metrics& metrics)
+      : options_(std::move(options)),
+        reception_{service, metrics, *options_.tokens, CallThreads(options_.max_threads)} {}
+  AsyncServer(const AsyncServer&) = delete;
+
+  ~AsyncServer() override {
+    drain({});
+    if (reception_.queue != nullptr) reception_.queue->Shutdown();
+  }
 
   absl::Status listen() {
-    const ListenAddress& address = options_.address;
-    // gRPC would take the socket from its owner.
-    if (const auto socket = address.socket(); socket && is_listening(*socket)) {
-      return unavailable("cannot listen on {}: it is in use", quote(address.text()));
-    }
+    // They also do the work of HTTP/2 and of TLS.
+    constexpr int kPollers = 2;
+    KFUSE_ASSIGN_OR_RETURN(BoundSockets bound, listen_on(options_.address));
+    address_ = bound.address;
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    configure_transport(builder);
-    builder.AddListeningPort(address.text(), credentials_of(options_), &port_);
-    builder.RegisterService(this);
+    configure_transport(builder, options_.max_request_size);
+    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        options_.tls ? tls_credentials(options_.tls) : grpc::InsecureServerCredentials());
+    builder.RegisterService(&reception_.methods);
+    reception_.queue = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
-    if (server_ == nullptr) {
-      return unavailable(
-          "cannot listen on {}: it is in use, or not an address that can be bound here",
-          quote(address.text()));
-    }
-    server_->GetHealthCheckService()->SetServingStatus(v1::Compiler::service_full_name(), true);
+    for (int i = 0; i < kPollers; ++i)
+      pollers_.emplace_back([this] { run_completions(*reception_.queue); });
+    if (server_ == nullptr) return unavailable("gRPC cannot serve with these certificates");
+    const auto* described = v1::CompileRequest::descriptor()->file()->service(0);
+    server_->GetHealthCheckService()->SetServingStatus(described->full_name(), true);
+    await_calls(reception_);
+    listener_.emplace(std::move(bound.sockets), [this](int connection) {
+      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters given{.fd =
+                                                                                        connection};
+      acceptor_->HandleNewConnection(&given);
+    });
     return absl::OkStatus();
   }
 
-  std::string address() const override { return options_.address.bound_to(port_); }
-  bool is_serving() const override { return !is_draining_; }
+  std::string address() const override { return address_; }
+
+  absl::Status check_health() override {
+    const std::lock_guard lock(listener_mutex_);
+    if (!listener_) return unavailable("stopping");
+    if (!listener_->has_room()) return unavailable("at the limit on open files");
+    if (!reception_.service.can_compile()) return unavailable("no worker can be started");
+    return reaches_a_thread() ? absl::OkStatus() : unavailable("calls get no thread");
+  }
 
   // gRPC's own graceful stop would also wait out its deadline for any client that is connected but
   // idle.
   void drain(std::chrono::milliseconds limit) override {
     constexpr std::chrono::milliseconds kTimeToSend{500};
-    if (server_ == nullptr || is_draining_.exchange(true)) return;
+    if (server_ == nullptr || reception_.is_draining.exchange(true)) return;
+    stop_listening();
     server_->GetHealthCheckService()->Shutdown();
     const auto deadline = std::chrono::steady_clock::now() + limit;
-    while (calls_ > 0 && std::chrono::steady_clock::now() < deadline) {
+    while (!reception_.calls.is_unused() && std::chrono::steady_clock::now() < deadline) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
-    is_out_of_time_ = true;
+    reception_.is_out_of_time = true;
     server_->Shutdown(std::chrono::system_clock::now() + kTimeToSend);
   }
 
  private:
-  template <typename Response>
-  using Stream = grpc::ServerUnaryStreamer<grpc::ByteBuffer, Response>;
-  template <typename Response>
-  using Answer = std::function<absl::StatusOr<Response>(std::string, Call&, IsCancelled)>;
-
-  // As a streamed method, which gets its call before the request, so that a stranger's bytes are
-  // never read.
-  template <typename Response>
-  void offer(const char* name, std::string_view method, const Answer<Response>& answer) {
-    const auto* service = v1::CompileRequest::descriptor()->file()->service(0);
-    MarkMethodStreamed(
-        service->FindMethodByName(name)->index(),
-        new grpc::internal::StreamedUnaryHandler<grpc::ByteBuffer, Response>(
-            [this, method, answer](grpc::ServerContext* context, Stream<Response>* stream) {
-              ++calls_;
-              const absl::Cleanup leave = [&] { --calls_; };
-              Call call{method};
-              const absl::StatusOr<Response> response = respond(*context, *stream, call, answer);
-              call.status = response.status();
-              if (!response.ok()) call.peer = context->peer();
-              log_call(call);
-              metrics_.count_call(call);
-              if (response.ok()) stream->WriteLast(*response, {});
-              return to_grpc(call.status, *context);
-            }));
+  // By the way that a call takes.
+  bool reaches_a_thread() {
+    constexpr std::chrono::seconds kPatience{1};
+    const auto arrived = std::make_shared<std::promise<void>>();
+    const std::future<void> arrival = arrived->get_future();
+    grpc::Alarm alarm;
+    alarm.Set(reception_.queue.get(), std::chrono::system_clock::time_point(),
+              new Completion([this, arrived](bool) {
+                reception_.threads.run([arrived] { arrived->set_value(); });
+              }));
+    return arrival.wait_for(kPatience) == std::future_status::ready;
   }
 
-  template <typename Response>
-  absl::StatusOr<Response> respond(grpc::ServerContext& context, Stream<Response>& stream,
-                                   Call& call, const Answer<Response>& answer) {
-    KFUSE_ASSIGN_OR_RETURN(call.name_space, admit(context));
-    grpc::ByteBuffer buffer;
-    if (!stream.Read(&buffer)) return absl::CancelledError("the request did not arrive");
-    KFUSE_ASSIGN_OR_RETURN(std::string request, take_bytes(buffer));
-    call.times.lap("receive");
-    absl::StatusOr<Response> response =
-        answer(std::move(request), call, [&] { return is_out_of_time_ || context.IsCancelled(); });
-    if (absl::IsCancelled(response.status()) && is_out_of_time_) return stopping_error();
-    return response;
-  }
-
-  absl::StatusOr<std::string_view> admit(const grpc::ServerContext& context) const {
-    if (is_draining_) return stopping_error();
-    if (calls_ > kMaxCalls) {
-      return worth_retrying(
-          resource_exhausted("the server is at its limit on calls in progress, {}", kMaxCalls));
-    }
-    return options_.tokens.namespace_of(authorization_of(context));
-  }
-
-  absl::StatusOr<std::string> take_bytes(grpc::ByteBuffer& buffer) const {
-    if (std::cmp_greater(buffer.Length(), options_.max_request_size)) {
-      return resource_exhausted(
-          "{} bytes pass the limit on a request's size (--max-request-size), {}", buffer.Length(),
-          options_.max_request_size);
-    }
-    std::vector<grpc::Slice> slices;
-    if (!buffer.Dump(&slices).ok()) return invalid_argument("the request cannot be read");
-    std::string bytes;
-    bytes.reserve(buffer.Length());
-    for (const grpc::Slice& slice : slices) {
-      bytes.append(reinterpret_cast<const char*>(slice.begin()), slice.size());
-    }
-    buffer.Clear();
-    return bytes;
+  void stop_listening() {
+    const std::lock_guard lock(listener_mutex_);
+    if (const auto path = options_.address.socket()) unlink(path->c_str());
+    listener_.reset();
   }
 
   const GrpcOptions options_;
-  Metrics& metrics_;
-  std::atomic<int> calls_ = 0;
-  std::atomic<bool> is_draining_ = false;
-  std::atomic<bool> is_out_of_time_ = false;
-  int port_ = 0;
+  Reception reception_;
+  std::string address_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+  std::mutex listener_mutex_;
+  std::optional<Listener> listener_;
+  std::vector<std::jthread> pollers_;  // Last, so that they stop first.
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::start(GrpcOptions options, Service& service,
                                                               Metrics& metrics) {
-  auto listener = std::make_unique<Listener>(std::move(options), service, metrics);
-  KFUSE_RETURN_IF_ERROR(listener->listen());
-  return listener;
+  auto server = std::make_unique<AsyncServer>(std::move(options), service, metrics);
+  KFUSE_RETURN_IF_ERROR(server->listen());
+  return server;
 }
 
 }  // namespace kfuse

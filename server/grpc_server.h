@@ -6,12 +6,12 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "server/listen_address.h"
+#include "server/reloaded.h"
+#include "server/tls_credentials.h"
 #include "server/tokens.h"
-#include "support/pem.h"
 
 namespace kfuse {
 
@@ -23,11 +23,10 @@ inline constexpr int kLargestRequest = 1 << 30;
 
 struct GrpcOptions {
   ListenAddress address;
-  Tokens tokens;
-  std::optional<TlsIdentity> tls;
-  // If it is not empty, a caller needs a certificate that one of these has signed.
-  std::string client_authorities;
+  std::shared_ptr<const Reloaded<Tokens>> tokens;
+  std::shared_ptr<const Reloaded<ServerTls>> tls;  // Null for none.
   int64_t max_request_size = kLargestRequest;
+  int max_threads = 1;  // For calls.
 };
 
 // Serves on threads of its own, and logs and counts each call. Thread-safe.
@@ -40,10 +39,11 @@ class GrpcServer {
 
   // With the real port.
   virtual std::string address() const = 0;
-  virtual bool is_serving() const = 0;
+  // Why a new client's call would not be served, or OK. It may take a second to find out.
+  virtual absl::Status check_health() = 0;
 
-  // Refuses new calls, gives those in progress `limit` to finish, ends the rest with UNAVAILABLE,
-  // and stops.
+  // Refuses new connections and calls, gives the calls in progress `limit` to finish, ends the rest
+  // with UNAVAILABLE, and stops.
   virtual void drain(std::chrono::milliseconds limit) = 0;
 };
 

@@ -10,7 +10,7 @@
 namespace kfuse {
 namespace {
 
-// A request is its kind, an architecture, its text, and for a kernel NVRTC's version.
+// A request is its kind, an architecture, its text, and for a kernel NVRTC's build.
 constexpr const char* kDraftJob = "draft";
 constexpr const char* kKernelJob = "kernel";
 
@@ -58,8 +58,7 @@ Draft read_draft(Message answer) {
 }
 
 Message kernel_request(std::string source, const Toolchain& toolchain) {
-  return {kKernelJob, std::to_string(toolchain.arch), std::move(source),
-          to_string(toolchain.nvrtc)};
+  return {kKernelJob, std::to_string(toolchain.arch), std::move(source), toolchain.nvrtc};
 }
 
 void serve_jobs(const NvrtcSet& compilers) {
@@ -67,7 +66,7 @@ void serve_jobs(const NvrtcSet& compilers) {
     const int arch = std::stoi(request[1]);
     if (request[0] == kDraftJob) return answer_draft(request[2], arch);
     for (const Nvrtc& nvrtc : compilers.libraries()) {
-      if (to_string(nvrtc.version()) == request[3]) return answer_kernel(nvrtc, request[2], arch);
+      if (nvrtc.build() == request[3]) return answer_kernel(nvrtc, request[2], arch);
     }
     return internal_error("NVRTC {} was replaced since the server started", request[3]);
   });

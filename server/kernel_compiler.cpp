@@ -21,12 +21,6 @@ struct Binaries {
   bool was_compiled = false;
 };
 
-std::string kernel_hash(const std::string& source, const Toolchain& toolchain) {
-  DigestBuilder hash;
-  hash.add(source).add(toolchain.arch).add(to_string(toolchain.nvrtc)).add(nvrtc_source_hash());
-  return hash.finish().hex();
-}
-
 absl::Status merge_entry(const CachedBytes& entry, v1::Kernel& kernel) {
   if (kernel.MergeFromString(*entry)) return absl::OkStatus();
   return internal_error("kernel {}: its binaries are malformed", kernel.name());
@@ -35,11 +29,18 @@ absl::Status merge_entry(const CachedBytes& entry, v1::Kernel& kernel) {
 // The source is the compiler's work, so NVRTC's refusal is not the caller's fault.
 absl::Status kernel_failure(const absl::Status& error, const v1::Kernel& kernel) {
   if (absl::IsCancelled(error)) return error;
-  return {absl::IsResourceExhausted(error) ? error.code() : absl::StatusCode::kInternal,
-          fmt::format("kernel {}: {}", kernel.name(), message_of(error))};
+  return with_context(absl::IsInvalidArgument(error) ? absl::InternalError(error.message()) : error,
+                      "kernel " + kernel.name());
 }
 
 }  // namespace
+
+std::string entry_of_kernel(std::string_view name_space, const std::string& source,
+                            const Toolchain& toolchain) {
+  DigestBuilder hash;
+  hash.add(source).add(toolchain.arch).add(toolchain.nvrtc).add(nvrtc_source_hash());
+  return kernel_entry(name_space, hash.finish().hex());
+}
 
 // The lease is taken only when a worker is free, so replicas that have the same plan to make divide
 // its kernels between them. A holder stores its entry before it lets go, and the next looks for the
@@ -104,7 +105,7 @@ class KernelCompiler::KernelJob final : public Job, public Outcome<Binaries> {
   std::optional<Clock::time_point> claimed_;
 };
 
-absl::StatusOr<int> KernelCompiler::add_binaries(v1::Plan& plan, std::string_view name_space,
+absl::StatusOr<int> KernelCompiler::add_binaries(v1::Plan& plan, const JobOrigin& origin,
                                                  const Toolchain& toolchain, WorkerPool& pool,
                                                  IsCancelled is_cancelled) {
   // The longest go first, so that the workers finish together.
@@ -115,14 +116,14 @@ absl::StatusOr<int> KernelCompiler::add_binaries(v1::Plan& plan, std::string_vie
   std::vector<std::pair<v1::Kernel*, InFlight<KernelJob>::Share>> pending;
   for (v1::Kernel& kernel : kernels) {
     if (is_cancelled()) return absl::CancelledError("the request was cancelled");
-    const std::string key = kernel_entry(name_space, kernel_hash(kernel.source(), toolchain));
+    const std::string key = entry_of_kernel(origin.name_space, kernel.source(), toolchain);
     if (const CachedBytes entry = cache_.get(key)) {
       KFUSE_RETURN_IF_ERROR(merge_entry(entry, kernel));
       continue;
     }
     const auto share = in_flight_.join(key, *this, key, kernel_request(kernel.source(), toolchain),
                                        pool.options().deadline);
-    if (share.is_new) pool.submit(share.work);
+    if (share.is_new) pool.submit(share.work, origin);
     pending.emplace_back(&kernel, share);
   }
   int compiles = 0;

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "cache/cache.h"
@@ -20,6 +21,10 @@ namespace v1 {
 class Plan;
 }
 
+// The key of a kernel's entry in the cache.
+std::string entry_of_kernel(std::string_view name_space, const std::string& source,
+                            const Toolchain& toolchain);
+
 // Thread-safe. What it is given must outlive it, and it must outlive the pool's threads.
 class KernelCompiler {
  public:
@@ -29,7 +34,7 @@ class KernelCompiler {
   // Fills in each kernel from its source, in parallel, and returns how many NVRTC compiled for this
   // call. The workers must run serve_jobs. After a failure or a cancellation, the kernels that
   // nobody else wants are stopped, and those that had finished stay cached.
-  absl::StatusOr<int> add_binaries(v1::Plan& plan, std::string_view name_space,
+  absl::StatusOr<int> add_binaries(v1::Plan& plan, const JobOrigin& origin,
                                    const Toolchain& toolchain, WorkerPool& pool,
                                    IsCancelled is_cancelled);
 

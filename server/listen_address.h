@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -14,6 +15,9 @@ class ListenAddress {
   static absl::StatusOr<ListenAddress> parse(std::string text);
 
   const std::string& text() const { return text_; }
+  // An IPv6 address has no brackets.
+  std::string bare_host() const;
+  uint16_t port() const { return port_; }
   // The path of a Unix socket.
   std::optional<std::string> socket() const;
   // Whether only this host can reach it.
@@ -27,6 +31,7 @@ class ListenAddress {
   std::string host() const { return text_.substr(0, text_.rfind(':')); }
 
   std::string text_;
+  uint32_t port_ = 0;
 };
 
 }  // namespace kfuse

@@ -1,15 +1,15 @@
 #include "server/log.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/time/clock.h>
 #include <google/protobuf/stubs/logging.h>
 #include <grpc/support/log.h>
-#include <spdlog/sinks/stdout_sinks.h>
-#include <spdlog/spdlog.h>
 
 #include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "server/log_writer.h"
 #include "support/status.h"
 
 namespace kfuse {
@@ -39,7 +39,7 @@ std::string on_one_line(std::string_view text) {
   return line;
 }
 
-// The members alone, as the log's pattern puts the time and the level in the same object.
+// The members alone, as write_line puts the time and the level in the same object.
 std::string members_of(const nlohmann::ordered_json& object) {
   const std::string text = object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   return text.substr(1, text.size() - 2);
@@ -48,22 +48,28 @@ std::string members_of(const nlohmann::ordered_json& object) {
 std::string call_as_text(const Call& call) {
   if (!call.status.ok()) {
     return fmt::format("{} error={} namespace={} peer={} {}", call.method,
-                       absl::StatusCodeToString(call.status.code()), call.name_space, call.peer,
-                       on_one_line(message_of(call.status)));
+                       absl::StatusCodeToString(call.status.code()), call.tenant.name_space,
+                       call.peer, on_one_line(message_of(call.status)));
   }
-  if (call.key.empty()) return fmt::format("{} namespace={}", call.method, call.name_space);
+  if (call.key.empty()) return fmt::format("{} namespace={}", call.method, call.tenant.name_space);
+  if (call.cache.empty()) {
+    return fmt::format("{} key={} namespace={}", call.method, call.key, call.tenant.name_space);
+  }
   return fmt::format("{} key={} cache={} nvrtc_compiles={} namespace={} {}", call.method, call.key,
-                     call.cache, call.nvrtc_compiles, call.name_space, call.times.to_string());
+                     call.cache, call.nvrtc_compiles, call.tenant.name_space,
+                     call.times.to_string());
 }
 
 std::string call_as_json(const Call& call) {
-  nlohmann::ordered_json line = {{"call", call.method}, {"namespace", call.name_space}};
+  nlohmann::ordered_json line = {{"call", call.method}, {"namespace", call.tenant.name_space}};
   if (!call.status.ok()) {
     line["error"] = absl::StatusCodeToString(call.status.code());
     line["peer"] = call.peer;
     line["message"] = message_of(call.status);
-  } else if (!call.key.empty()) {
-    line["key"] = call.key;
+    return members_of(line);
+  }
+  if (!call.key.empty()) line["key"] = call.key;
+  if (!call.cache.empty()) {
     line["cache"] = call.cache;
     line["nvrtc_compiles"] = call.nvrtc_compiles;
     for (const auto& stage : call.times.stages()) {
@@ -74,8 +80,13 @@ std::string call_as_json(const Call& call) {
 }
 
 void write_line(LogLevel level, const std::string& line) {
-  constexpr std::array kLevels = {spdlog::level::info, spdlog::level::warn, spdlog::level::err};
-  spdlog::log(kLevels[static_cast<size_t>(level)], "{}", line);
+  constexpr std::array kLevels = {"info", "warning", "error"};
+  const char* const name = kLevels[static_cast<size_t>(level)];
+  const std::string time =
+      absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::Now(), absl::UTCTimeZone());
+  write_log_line(log_settings().format == LogFormat::kJson
+                     ? fmt::format(R"({{"time":"{}","level":"{}",{}}})", time, name, line)
+                     : fmt::format("{} {} {}", time, name, line));
 }
 
 void write_message(LogLevel level, std::string_view message) {
@@ -87,11 +98,6 @@ void write_message(LogLevel level, std::string_view message) {
 
 void start_log(LogFormat format, LogLevel least) {
   log_settings() = {format, least};
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("kfuse-server"));
-  spdlog::set_pattern(format == LogFormat::kJson
-                          ? R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v})"
-                          : "%Y-%m-%dT%H:%M:%S.%eZ %l %v",
-                      spdlog::pattern_time_type::utc);
   gpr_set_log_function([](gpr_log_func_args* event) {
     log_message(LogLevel::kWarning, fmt::format("gRPC: {}", event->message));
   });

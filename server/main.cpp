@@ -12,6 +12,7 @@
 #include "server/flags.h"
 #include "server/jobs.h"
 #include "server/log.h"
+#include "server/log_writer.h"
 #include "server/monitor.h"
 #include "server/private_mode.h"
 #include "server/worker_heap.h"
@@ -35,6 +36,9 @@ void prepare_process() {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is one more way for the disk to fail.
   // By default there are 8 for each of the host's cores, and each keeps what it once needed.
   mallopt(M_ARENA_MAX, 4);
+  // Else it would rise to 32 MiB, and the arenas would keep the room of large messages.
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 8 << 20);
   // Each client takes a descriptor, and the usual soft limit is 1,024.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
@@ -53,14 +57,15 @@ absl::Status run_worker(const ServerFlags& flags) {
 absl::Status serve(const ServerFlags& flags, const sigset_t& stop_signals) {
   const ServerFlags::Deployment& deployment = flags.deployment;
   Metrics metrics;
-  KFUSE_ASSIGN_OR_RETURN(GrpcOptions options, assemble_grpc_options(flags));
+  KFUSE_ASSIGN_OR_RETURN(const GrpcOptions options, assemble_grpc_options(flags));
   KFUSE_ASSIGN_OR_RETURN(const auto service, assemble_service(flags, metrics));
-  KFUSE_ASSIGN_OR_RETURN(const auto server,
-                         GrpcServer::start(std::move(options), *service, metrics));
-  std::optional<Monitor> monitor;
+  KFUSE_ASSIGN_OR_RETURN(const auto server, GrpcServer::start(options, *service, metrics));
+  std::unique_ptr<Monitor> monitor;
   if (!deployment.metrics_listen.empty()) {
-    Monitor::Sources sources{.metrics = [&] { return metrics.render(service->load()); },
-                             .is_serving = [&] { return server->is_serving(); }};
+    Monitor::Sources sources{
+        .metrics =
+            [&] { return metrics.render(service->load(), options.tokens->get()->namespaces()); },
+        .health = [&] { return server->check_health(); }};
     KFUSE_ASSIGN_OR_RETURN(monitor, Monitor::start(deployment.metrics_listen, std::move(sources)));
     announce("metrics on " + monitor->address());
   }
@@ -82,7 +87,9 @@ absl::Status run_server(ServerFlags flags) {
     flags.deployment.listen = fmt::format("unix:{}", private_folder::kSocket);
   }
   start_log(flags.deployment.log_format, flags.deployment.log_level);
-  return serve(flags, stop_signals);
+  absl::Status status = serve(flags, stop_signals);
+  flush_log(std::chrono::seconds(1));
+  return status;
 }
 
 }  // namespace

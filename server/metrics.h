@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -25,7 +26,8 @@ class Metrics {
   void set_redis_up(bool is_up);
 
   // In Prometheus's text format.
-  std::string render(const Service::Load& load) const;
+  // Each of `namespaces` is shown even while it is idle.
+  std::string render(Service::Load load, const std::set<std::string>& namespaces) const;
 
  private:
   struct Families;

@@ -6,32 +6,37 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <thread>
 
-struct mg_context;
+struct event_base;
+struct evhttp;
 
 namespace kfuse {
 
-// Serves on threads of its own until it is destroyed.
+// Serves until it is destroyed. One thread watches all connections, so an idle one delays nobody.
 class Monitor {
  public:
-  // Both are called from those threads.
+  // Both are called from that thread.
   struct Sources {
     std::function<std::string()> metrics;
-    std::function<bool()> is_serving;
+    std::function<absl::Status()> health;
   };
 
   // `address` is HOST:PORT.
-  static absl::StatusOr<Monitor> start(const std::string& address, Sources sources);
+  static absl::StatusOr<std::unique_ptr<Monitor>> start(const std::string& address,
+                                                        Sources sources);
 
   // With the real port.
   const std::string& address() const { return address_; }
 
  private:
-  Monitor() = default;
+  Monitor(std::string address, Sources sources);
 
-  std::string address_;
-  std::unique_ptr<Sources> sources_;
-  std::shared_ptr<mg_context> context_;  // Last, so that it stops first.
+  const std::string address_;
+  Sources sources_;
+  const std::unique_ptr<event_base, void (*)(event_base*)> events_;
+  const std::unique_ptr<evhttp, void (*)(evhttp*)> http_;
+  std::jthread loop_;  // Last, so that it stops first.
 };
 
 }  // namespace kfuse

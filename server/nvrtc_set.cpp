@@ -62,19 +62,18 @@ absl::StatusOr<Toolchain> NvrtcSet::choose(const std::string& arch_text,
                                            const std::string& cuda_version) const {
   KFUSE_ASSIGN_OR_RETURN(const int arch, parse_arch(arch_text, architectures_));
   KFUSE_ASSIGN_OR_RETURN(const NvrtcVersion driver, parse_cuda_version(cuda_version));
-  std::vector<NvrtcVersion> able;
+  std::vector<Nvrtc> able;
   for (const Nvrtc& library : libraries_) {
-    if (std::ranges::binary_search(library.architectures(), arch))
-      able.push_back(library.version());
+    if (std::ranges::binary_search(library.architectures(), arch)) able.push_back(library);
   }
-  const auto newer = std::ranges::upper_bound(able, driver);
-  if (newer != able.begin()) return Toolchain{newer[-1], arch};
+  const auto newer = std::ranges::upper_bound(able, driver, {}, &Nvrtc::version);
+  if (newer != able.begin()) return Toolchain{newer[-1].build(), arch};
   // A driver loads the cubins, though not the PTX, of any release of its own major version.
-  if (newer->major == driver.major) return Toolchain{*newer, arch};
+  if (newer->version().major == driver.major) return Toolchain{newer->build(), arch};
   return failed_precondition(
       "a driver for CUDA {} cannot load what NVRTC {}, this server's oldest for sm_{}, compiles: "
       "update the driver{}",
-      to_string(driver), to_string(*newer), arch,
+      to_string(driver), to_string(newer->version()), arch,
       driver.major < kOldestNvrtc.major
           ? ""
           : fmt::format(", or give the server an NVRTC {}.x with --nvrtc", driver.major));

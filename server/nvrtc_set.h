@@ -13,8 +13,8 @@ namespace kfuse {
 
 // What a kernel is compiled with, and for.
 struct Toolchain {
-  NvrtcVersion nvrtc;
-  int arch = 0;  // 90 for sm_90.
+  std::string nvrtc;  // Its build.
+  int arch = 0;       // 90 for sm_90.
 };
 
 // "13.0"

@@ -1,15 +1,20 @@
 #include "server/service.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/strip.h>
+#include <google/protobuf/wire_format_lite.h>
 
 #include <algorithm>
+#include <array>
+#include <thread>
 #include <utility>
 
 #include "cache/entry_keys.h"
 #include "kfuse/v1/plan.pb.h"
 #include "kfuse/v1/service.pb.h"
 #include "proto/plan_format.h"
+#include "server/error_marks.h"
 #include "server/jobs.h"
 #include "server/source_hash.h"
 #include "server/translation/translation.h"
@@ -27,7 +32,7 @@ absl::Status check_pins(const v1::CompileRequest& request) {
   }
   const std::string& pin = request.compiler_hash();
   if (pin.empty() || absl::AsciiStrToLower(pin) == compiler_source_hash()) return absl::OkStatus();
-  return worth_retrying(
+  return kWorthRetrying.on(
       failed_precondition("the request pins the compiler {}, and this server's is {}", quote(pin),
                           compiler_source_hash()));
 }
@@ -35,125 +40,198 @@ absl::Status check_pins(const v1::CompileRequest& request) {
 std::string plan_key(const Digest& translation, const Toolchain& toolchain) {
   DigestBuilder key;
   key.add(translation.bytes()).add(toolchain.arch).add(kPlanFormatVersion);
-  key.add(to_string(toolchain.nvrtc)).add(compiler_source_hash());
+  key.add(toolchain.nvrtc).add(compiler_source_hash());
   return key.finish().hex();
 }
 
-class DraftJob final : public Job, public Outcome<Message> {
+std::string build_of(const NvrtcSet& compilers) {
+  DigestBuilder build;
+  build.add(compiler_source_hash()).add(nvrtc_source_hash());
+  for (const Nvrtc& nvrtc : compilers.libraries()) build.add(nvrtc.build());
+  return build.finish().hex();
+}
+
+v1::CapabilitiesResponse capabilities_of(const NvrtcSet& compilers) {
+  v1::CapabilitiesResponse response;
+  response.set_version(KFUSE_VERSION);
+  response.set_compiler_hash(std::string(compiler_source_hash()));
+  for (const Nvrtc& nvrtc : compilers.libraries()) {
+    response.add_nvrtc_versions(to_string(nvrtc.version()));
+  }
+  for (const int arch : compilers.architectures()) response.add_archs(fmt::format("sm_{}", arch));
+  response.add_plan_versions(kPlanFormatVersion);
+  for (std::string& op : Translation::supported_ops()) response.add_ops(std::move(op));
+  response.set_build(build_of(compilers));
+  return response;
+}
+
+// For a FetchRequest or a PurgeRequest.
+template <typename Named>
+absl::StatusOr<std::string> key_in(const Request& request, RequestParser& parser) {
+  Named message;
+  KFUSE_RETURN_IF_ERROR(parser.parse(request.bytes, message, absl::OkStatus));
+  if (message.key().size() != 64 || !std::ranges::all_of(message.key(), absl::ascii_isxdigit)) {
+    return invalid_argument("the key {} is not 64 hexadecimal digits", quote(message.key()));
+  }
+  return absl::AsciiStrToLower(message.key());
+}
+
+// The plan is put last, so that it goes out from where it lies.
+template <typename Response>
+Reply reply_with_plan(const Response& others, CachedBytes plan) {
+  using google::protobuf::internal::WireFormatLite;
+  std::array<uint8_t, 16> prefix{};
+  uint8_t* end = WireFormatLite::WriteTagToArray(
+      Response::kPlanFieldNumber, WireFormatLite::WIRETYPE_LENGTH_DELIMITED, prefix.data());
+  end = WireFormatLite::WriteUInt64NoTagToArray(plan->size(), end);
+  return {others.SerializeAsString().append(prefix.data(), end), std::move(plan)};
+}
+
+class DraftJob final : public Job, public Outcome<std::shared_ptr<Draft>> {
  public:
   explicit DraftJob(Message request) : request_(std::move(request)) {}
 
   Message take_request() override { return std::move(request_); }
-  void finish(absl::StatusOr<Message> answer) override { set(std::move(answer)); }
+  void finish(absl::StatusOr<Message> answer) override {
+    answer.ok() ? set(std::make_shared<Draft>(read_draft(*std::move(answer))))
+                : set(answer.status());
+  }
 
  private:
   Message request_;
 };
 
-// A draft goes before the kernels that wait: it is quick, and may be all that its plan needs.
-absl::StatusOr<v1::Plan> draft_plan(WorkerPool& pool, Message request, StageTimes& times,
-                                    IsCancelled is_cancelled) {
+absl::StatusOr<v1::Plan> draft_plan(WorkerPool& pool, Message request, const JobOrigin& origin,
+                                    StageTimes& times, IsCancelled is_cancelled) {
   const auto job = std::make_shared<DraftJob>(std::move(request));
-  pool.submit(job, WorkerPool::Priority::kFirst);
-  KFUSE_ASSIGN_OR_RETURN(Message answer, job->await(is_cancelled));
-  const Draft draft = read_draft(std::move(answer));
-  times.lap("queue", draft.stages);
+  pool.submit(job, origin);
+  KFUSE_ASSIGN_OR_RETURN(const std::shared_ptr<Draft> draft, job->await(is_cancelled));
+  times.lap("queue", draft->stages);
   v1::Plan plan;
-  if (!plan.ParseFromString(draft.plan)) return internal_error("a worker's plan is malformed");
+  if (!plan.ParseFromString(draft->plan)) return internal_error("a worker's plan is malformed");
   times.lap("emit");
   return plan;
 }
 
 }  // namespace
 
-Service::Service(Cache cache, std::unique_ptr<Leases> leases, NvrtcSet compilers, Options options)
-    : cache_(std::move(cache)),
-      leases_(std::move(leases)),
+Service::Service(Cache cache, Fleet fleet, NvrtcSet compilers, const Options& options)
+    : options_(options),
+      cache_(std::move(cache)),
+      leases_(std::move(fleet.leases)),
+      purges_(fleet.redis ? std::make_unique<PurgeLog>(fleet.redis, cache_) : nullptr),
       compilers_(std::move(compilers)),
-      max_queue_(options.max_queue),
+      build_(build_of(compilers_)),
+      capabilities_(capabilities_of(compilers_).SerializeAsString()),
+      failures_(cache_, options.worker),
+      transit_(options.max_request_size),
+      queue_(options.max_queue),
+      waiting_calls_(options.max_waiting_calls),
       kernels_(cache_, leases_.get()),
-      pool_(std::move(options.worker), options.workers) {}
+      pool_(options.worker, options.workers) {}
 
-absl::StatusOr<v1::CompileResponse> Service::compile(std::string request, Call& call,
-                                                     IsCancelled is_cancelled) {
-  KFUSE_ASSIGN_OR_RETURN(const FoundPlan plan, obtain_plan(std::move(request), call, is_cancelled));
+absl::StatusOr<Ticket> Service::admit(const Tenant& tenant, int64_t bytes) {
+  if (bytes <= options_.max_request_size) return transit_.take(tenant, bytes);
+  return resource_exhausted("{} bytes pass the limit on a request's size (--max-request-size), {}",
+                            bytes, options_.max_request_size);
+}
+
+absl::StatusOr<Reply> Service::compile(Request request, Call& call, IsCancelled is_cancelled) {
+  KFUSE_ASSIGN_OR_RETURN(FoundPlan plan, obtain_plan(std::move(request), call, is_cancelled));
   if (plan.was_cached) call.cache = "hit";
   call.key = plan.key;
   v1::CompileResponse response;
   response.set_key(call.key);
-  response.set_plan(*plan.sealed);
   response.set_cache_hit(plan.was_cached);
   response.set_nvrtc_compiles(call.nvrtc_compiles);
-  return response;
+  response.set_build(build_);
+  const std::string entry = plan_entry(call.tenant.name_space, call.key);
+  KFUSE_ASSIGN_OR_RETURN(CachedBytes held,
+                         transit_.hold(call.tenant, entry, std::move(plan.sealed)));
+  return reply_with_plan(response, std::move(held));
 }
 
-absl::StatusOr<v1::FetchResponse> Service::fetch(const std::string& request, Call& call) {
-  v1::FetchRequest message;
-  KFUSE_RETURN_IF_ERROR(parser_.parse(request, message, absl::OkStatus));
-  if (message.key().size() != 64 || !std::ranges::all_of(message.key(), absl::ascii_isxdigit)) {
-    return invalid_argument("the key {} is not 64 hexadecimal digits", quote(message.key()));
+absl::StatusOr<Reply> Service::fetch(Request request, Call& call, IsCancelled is_cancelled) {
+  KFUSE_ASSIGN_OR_RETURN(call.key, key_in<v1::FetchRequest>(request, parser_));
+  const std::string entry = plan_entry(call.tenant.name_space, call.key);
+  FoundPlan plan = look_up(call, Cache::Reach::kMemory);
+  if (plan.sealed == nullptr) {
+    const auto read = [&](IsCancelled) { return look_up(call, Cache::Reach::kFleet); };
+    KFUSE_ASSIGN_OR_RETURN(plan, share_work("fetch " + entry, request, call, is_cancelled, read));
   }
-  call.key = absl::AsciiStrToLower(message.key());
-  const CachedBytes sealed = cache_.get(plan_entry(call.name_space, call.key));
-  call.times.lap("lookup");
-  if (sealed == nullptr) return not_found("no plan with the key {} is in the cache", call.key);
+  if (plan.sealed == nullptr) return not_found("no plan with the key {} is in the cache", call.key);
   call.cache = "hit";
-  v1::FetchResponse response;
-  response.set_plan(*sealed);
-  return response;
+  KFUSE_ASSIGN_OR_RETURN(CachedBytes held,
+                         transit_.hold(call.tenant, entry, std::move(plan.sealed)));
+  return reply_with_plan(v1::FetchResponse(), std::move(held));
 }
 
-v1::CapabilitiesResponse Service::capabilities() const {
-  v1::CapabilitiesResponse response;
-  response.set_version(KFUSE_VERSION);
-  response.set_compiler_hash(std::string(compiler_source_hash()));
-  for (const Nvrtc& nvrtc : compilers_.libraries()) {
-    response.add_nvrtc_versions(to_string(nvrtc.version()));
-  }
-  for (const int arch : compilers_.architectures()) response.add_archs(fmt::format("sm_{}", arch));
-  response.add_plan_versions(kPlanFormatVersion);
-  for (std::string& op : Translation::supported_ops()) response.add_ops(std::move(op));
-  return response;
+// The fleet is told first: until then the plan, which names its kernels, is there for another try.
+absl::StatusOr<Reply> Service::purge(Request request, Call& call, IsCancelled) {
+  KFUSE_ASSIGN_OR_RETURN(call.key, key_in<v1::PurgeRequest>(request, parser_));
+  KFUSE_ASSIGN_OR_RETURN(const Ticket waiting, take_leave_to_wait(call.tenant));
+  CachedBytes sealed = look_up(call, Cache::Reach::kFleet).sealed;
+  v1::PurgeResponse response;
+  response.set_was_cached(sealed != nullptr);
+  const std::vector<std::string> entries = entries_of(call, std::exchange(sealed, nullptr));
+  absl::Status status = purges_ ? purges_->append(entries) : absl::OkStatus();
+  if (status.ok()) status = cache_.erase(entries, Cache::Reach::kFleet);
+  if (!status.ok()) return failed_precondition("the plan may be left: {}", message_of(status));
+  // By then, each replica that reaches Redis has read of it.
+  if (purges_) std::this_thread::sleep_for(3 * PurgeLog::kPollInterval);
+  call.times.lap("purge");
+  return Reply{response.SerializeAsString()};
+}
+
+absl::StatusOr<Reply> Service::capabilities(Request, Call&, IsCancelled) {
+  return Reply{capabilities_};
 }
 
 Service::Load Service::load() {
-  return {pool_.load(), std::min<int>(queue_, max_queue_), merged_calls_, kernels_.compiles()};
+  return {pool_.load(), queue_.held(), merged_calls_, kernels_.compiles()};
+}
+
+Service::FoundPlan Service::look_up(Call& call, Cache::Reach reach) {
+  FoundPlan plan{call.key, cache_.get(plan_entry(call.tenant.name_space, call.key), reach), true};
+  call.times.lap("lookup");
+  return plan;
 }
 
 // The ranks of a job send the very same bytes, whose hash is far cheaper than their graph's. So
 // calls are merged twice: by their bytes, and then by their key.
-absl::StatusOr<Service::FoundPlan> Service::obtain_plan(std::string request, Call& call,
+absl::StatusOr<Service::FoundPlan> Service::obtain_plan(Request request, Call& call,
                                                         IsCancelled is_cancelled) {
-  const auto look_on_host = [&] {
-    FoundPlan plan{call.key, cache_.get(plan_entry(call.name_space, call.key), Cache::Reach::kHost),
-                   true};
-    call.times.lap("lookup");
-    return plan;
-  };
+  const std::string& name_space = call.tenant.name_space;
   const std::string fingerprint =
-      DigestBuilder().add(call.name_space).add(sha256(request).bytes()).finish().hex();
+      DigestBuilder().add(name_space).add(sha256(request.bytes).bytes()).finish().hex();
   if (const CachedBytes key = keys_of_requests_.use(fingerprint)) {
     call.key = *key;
-    if (FoundPlan plan = look_on_host(); plan.sealed != nullptr) return plan;
+    if (FoundPlan plan = look_up(call, Cache::Reach::kMemory); plan.sealed != nullptr) return plan;
   }
   const auto read_and_obtain = [&](IsCancelled is_abandoned) -> absl::StatusOr<FoundPlan> {
     KFUSE_ASSIGN_OR_RETURN(const Toolchain toolchain, identify(request, call));
     keys_of_requests_.put(fingerprint, std::make_shared<const std::string>(call.key)).IgnoreError();
-    if (FoundPlan plan = look_on_host(); plan.sealed != nullptr) return plan;
-    return share_work(plan_entry(call.name_space, call.key), request, call, is_abandoned,
+    if (FoundPlan plan = look_up(call, Cache::Reach::kMemory); plan.sealed != nullptr) return plan;
+    return share_work(plan_entry(name_space, call.key), request, call, is_abandoned,
                       [&](IsCancelled is_unwanted) {
-                        return find_or_make(std::move(request), toolchain, call, is_unwanted);
+                        return find_or_make(request, toolchain, call, is_unwanted);
                       });
   };
-  return share_work(fingerprint, request, call, is_cancelled, read_and_obtain);
+  absl::StatusOr<FoundPlan> plan =
+      share_work(fingerprint, request, call, is_cancelled, read_and_obtain);
+  request.room = nullptr;  // It may be needed for the plan.
+  return plan;
 }
 
 // Sets the call's key. The graph is dropped here, so a call that goes on to wait holds little.
-absl::StatusOr<Toolchain> Service::identify(const std::string& request, Call& call) {
+absl::StatusOr<Toolchain> Service::identify(Request& request, Call& call) {
+  // The message and the graph each hold the constants, so the bytes of a huge request make way.
+  constexpr size_t kHugeRequest = size_t{32} << 20;
   google::protobuf::Arena arena;
   auto& message = *google::protobuf::Arena::CreateMessage<v1::CompileRequest>(&arena);
   Toolchain toolchain;
-  KFUSE_RETURN_IF_ERROR(parser_.parse(request, message, [&]() -> absl::Status {
+  KFUSE_RETURN_IF_ERROR(parser_.parse(request.bytes, message, [&]() -> absl::Status {
+    if (request.bytes.size() >= kHugeRequest) request.drop_bytes();
     call.times.lap("parse");
     KFUSE_RETURN_IF_ERROR(check_pins(message));
     KFUSE_ASSIGN_OR_RETURN(toolchain, compilers_.choose(message.arch(), message.cuda_version()));
@@ -161,18 +239,21 @@ absl::StatusOr<Toolchain> Service::identify(const std::string& request, Call& ca
     call.key = plan_key(translation.digest(), toolchain);
     return absl::OkStatus();
   }));
+  if (request.bytes.empty()) request.bytes = message.SerializeAsString();
   return toolchain;
 }
 
 // The first call with this name does the work, on its own thread, and the others free their
 // requests. If its caller gives up, it gives up only its share, and goes on for as long as another
 // call has one.
-absl::StatusOr<Service::FoundPlan> Service::share_work(const std::string& name,
-                                                       std::string& request, Call& call,
-                                                       IsCancelled is_cancelled, Work work) {
+absl::StatusOr<Service::FoundPlan> Service::share_work(const std::string& name, Request& request,
+                                                       Call& call, IsCancelled is_cancelled,
+                                                       Work work) {
   auto share = in_flight_.join(name);
   if (!share.is_new) {
-    std::string().swap(request);
+    request.drop_bytes();
+    request.room = nullptr;
+    KFUSE_ASSIGN_OR_RETURN(const Ticket waiting, take_leave_to_wait(call.tenant));
     call.cache = "merged";
     ++merged_calls_;
     absl::StatusOr<FoundPlan> plan = share.work->await(is_cancelled);
@@ -189,32 +270,64 @@ absl::StatusOr<Service::FoundPlan> Service::share_work(const std::string& name,
   return plan;
 }
 
-absl::StatusOr<Service::FoundPlan> Service::find_or_make(std::string request,
+absl::StatusOr<Service::FoundPlan> Service::find_or_make(Request& request,
                                                          const Toolchain& toolchain, Call& call,
                                                          IsCancelled is_abandoned) {
   call.cache = "miss";
-  const std::string entry = plan_entry(call.name_space, call.key);
-  CachedBytes sealed = cache_.get(entry);
-  call.times.lap("lookup");
-  if (sealed != nullptr) return FoundPlan{call.key, std::move(sealed), true};
+  if (FoundPlan plan = look_up(call, Cache::Reach::kFleet); plan.sealed != nullptr) return plan;
+  const std::string failure = failure_entry(call.tenant.name_space, call.key);
+  KFUSE_RETURN_IF_ERROR(failures_.recall(failure));
 
-  const absl::Cleanup leave_queue = [&] { --queue_; };
-  if (++queue_ > max_queue_) {
-    return worth_retrying(resource_exhausted(
-        "the server is at its limit on queue depth (--max-queue), {} graphs", max_queue_));
+  const Ticket place = queue_.take(call.tenant);
+  if (place == nullptr) {
+    return kWorthRetrying.on(resource_exhausted(
+        "{} the limit on queue depth (--max-queue), {} graphs",
+        call.tenant.is_alone ? "the server is at" : "the namespace has its share of",
+        options_.max_queue));
   }
+  KFUSE_ASSIGN_OR_RETURN(const Ticket waiting, take_leave_to_wait(call.tenant));
+  const absl::StatusOr<CachedBytes> sealed = make_plan(request, toolchain, call, is_abandoned);
+  failures_.remember(failure, sealed.status());
+  KFUSE_RETURN_IF_ERROR(sealed.status());
+  cache_.put(plan_entry(call.tenant.name_space, call.key), *sealed);
+  call.times.lap("store");
+  return FoundPlan{call.key, *sealed};
+}
+
+absl::StatusOr<CachedBytes> Service::make_plan(Request& request, const Toolchain& toolchain,
+                                               Call& call, IsCancelled is_abandoned) {
+  const JobOrigin origin{call.tenant.name_space, call.arrival};
   KFUSE_ASSIGN_OR_RETURN(v1::Plan plan,
-                         draft_plan(pool_, draft_request(std::move(request), toolchain.arch),
-                                    call.times, is_abandoned));
-  KFUSE_ASSIGN_OR_RETURN(
-      call.nvrtc_compiles,
-      kernels_.add_binaries(plan, call.name_space, toolchain, pool_, is_abandoned));
+                         draft_plan(pool_, draft_request(std::move(request.bytes), toolchain.arch),
+                                    origin, call.times, is_abandoned));
+  KFUSE_ASSIGN_OR_RETURN(call.nvrtc_compiles,
+                         kernels_.add_binaries(plan, origin, toolchain, pool_, is_abandoned));
   call.times.lap("nvrtc");
   plan.set_key(call.key);
-  sealed = std::make_shared<const std::string>(seal_plan(plan));
-  cache_.put(entry, sealed);
-  call.times.lap("store");
-  return FoundPlan{call.key, std::move(sealed)};
+  return std::make_shared<const std::string>(seal_plan(plan));
+}
+
+absl::StatusOr<Ticket> Service::take_leave_to_wait(const Tenant& tenant) {
+  if (Ticket ticket = waiting_calls_.take(tenant)) return ticket;
+  return kWorthRetrying.on(
+      resource_exhausted("the server is at its limit on calls that wait for a compile, {}",
+                         options_.max_waiting_calls));
+}
+
+// A plan does not say which NVRTC made it, so its kernels are named for each.
+std::vector<std::string> Service::entries_of(const Call& call, const CachedBytes& sealed) const {
+  const std::string& name_space = call.tenant.name_space;
+  std::vector<std::string> entries = {plan_entry(name_space, call.key),
+                                      failure_entry(name_space, call.key)};
+  const v1::Plan plan = sealed ? open_plan(*sealed).value_or(v1::Plan()) : v1::Plan();
+  int arch = 0;
+  if (!absl::SimpleAtoi(absl::StripPrefix(plan.arch(), "sm_"), &arch)) return entries;
+  for (const v1::Kernel& kernel : plan.kernels()) {
+    for (const Nvrtc& nvrtc : compilers_.libraries()) {
+      entries.push_back(entry_of_kernel(name_space, kernel.source(), {nvrtc.build(), arch}));
+    }
+  }
+  return entries;
 }
 
 }  // namespace kfuse

@@ -6,51 +6,66 @@
 #include <atomic>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "cache/cache.h"
 #include "cache/leases.h"
 #include "cache/memory_tier.h"
+#include "cache/purge_log.h"
 #include "server/call.h"
+#include "server/failures.h"
 #include "server/in_flight.h"
 #include "server/kernel_compiler.h"
 #include "server/nvrtc_set.h"
 #include "server/parse_request.h"
+#include "server/transit.h"
 #include "server/worker_pool.h"
 
 namespace kfuse {
 
-namespace v1 {
-class CapabilitiesResponse;
-class CompileResponse;
-class FetchResponse;
-}  // namespace v1
+// The bytes of a response are `head` and then `plan`, if there is one.
+struct Reply {
+  std::string head;
+  CachedBytes plan;
+};
 
 // A request is the bytes of its message. Each function fills in what it learns of its `call`.
-// Thread-safe. A call blocks its thread, and only a miss waits for other calls.
+// Thread-safe. A call blocks its thread, and only a miss or a purge waits for long.
 class Service {
  public:
   struct Options {
     WorkerOptions worker;  // Its command must run serve_jobs with the same NVRTCs.
     int workers = 1;
-    int max_queue = 1;  // How many plans may be in the making.
+    int max_queue = 1;          // How many plans may be in the making.
+    int max_waiting_calls = 1;  // How many threads may wait for long.
+    int64_t max_request_size = 0;
+  };
+
+  // What a server has if it is one of a fleet. Both are null if it is alone.
+  struct Fleet {
+    std::shared_ptr<Redis> redis;
+    std::unique_ptr<Leases> leases;
   };
 
   struct Load {
     WorkerPool::Load pool;
-    int64_t queue = 0;
+    ByNamespace<int64_t> queue;
     int64_t merged_calls = 0;    // Those that wait for another's compile.
     int64_t nvrtc_compiles = 0;  // So far.
   };
 
-  // `leases` is null for a server that is alone.
-  Service(Cache cache, std::unique_ptr<Leases> leases, NvrtcSet compilers, Options options);
+  Service(Cache cache, Fleet fleet, NvrtcSet compilers, const Options& options);
 
-  absl::StatusOr<v1::CompileResponse> compile(std::string request, Call& call,
-                                              IsCancelled is_cancelled);
-  absl::StatusOr<v1::FetchResponse> fetch(const std::string& request, Call& call);
-  v1::CapabilitiesResponse capabilities() const;
+  // The room for a request of this size, which need not have arrived.
+  absl::StatusOr<Ticket> admit(const Tenant& tenant, int64_t bytes);
+
+  absl::StatusOr<Reply> compile(Request request, Call& call, IsCancelled is_cancelled);
+  absl::StatusOr<Reply> fetch(Request request, Call& call, IsCancelled is_cancelled);
+  absl::StatusOr<Reply> purge(Request request, Call& call, IsCancelled is_cancelled);
+  absl::StatusOr<Reply> capabilities(Request request, Call& call, IsCancelled is_cancelled);
 
   Load load();
+  bool can_compile() const { return pool_.has_workers(); }
 
  private:
   struct FoundPlan {
@@ -60,20 +75,31 @@ class Service {
   };
   using Work = absl::FunctionRef<absl::StatusOr<FoundPlan>(IsCancelled)>;
 
-  absl::StatusOr<FoundPlan> obtain_plan(std::string request, Call& call, IsCancelled is_cancelled);
-  absl::StatusOr<Toolchain> identify(const std::string& request, Call& call);
-  absl::StatusOr<FoundPlan> share_work(const std::string& name, std::string& request, Call& call,
+  FoundPlan look_up(Call& call, Cache::Reach reach);
+  absl::StatusOr<FoundPlan> obtain_plan(Request request, Call& call, IsCancelled is_cancelled);
+  absl::StatusOr<Toolchain> identify(Request& request, Call& call);
+  absl::StatusOr<FoundPlan> share_work(const std::string& name, Request& request, Call& call,
                                        IsCancelled is_cancelled, Work work);
-  absl::StatusOr<FoundPlan> find_or_make(std::string request, const Toolchain& toolchain,
-                                         Call& call, IsCancelled is_abandoned);
+  absl::StatusOr<FoundPlan> find_or_make(Request& request, const Toolchain& toolchain, Call& call,
+                                         IsCancelled is_abandoned);
+  absl::StatusOr<CachedBytes> make_plan(Request& request, const Toolchain& toolchain, Call& call,
+                                        IsCancelled is_abandoned);
+  absl::StatusOr<Ticket> take_leave_to_wait(const Tenant& tenant);
+  std::vector<std::string> entries_of(const Call& call, const CachedBytes& sealed) const;
 
+  const Options options_;
   Cache cache_;
+  const std::unique_ptr<Leases> leases_;
+  const std::unique_ptr<PurgeLog> purges_;
+  const NvrtcSet compilers_;
+  const std::string build_;
+  const std::string capabilities_;  // Serialised.
   RequestParser parser_;
   MemoryTier keys_of_requests_{256 << 10};  // For the last 2,048.
-  const std::unique_ptr<Leases> leases_;
-  const NvrtcSet compilers_;
-  const int max_queue_;
-  std::atomic<int> queue_ = 0;
+  Failures failures_;
+  Transit transit_;
+  Shares queue_;
+  Shares waiting_calls_;
   std::atomic<int> merged_calls_ = 0;
   InFlight<Outcome<FoundPlan>> in_flight_;
   KernelCompiler kernels_;

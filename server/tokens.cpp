@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "cache/entry_keys.h"
 #include "support/digest.h"
 #include "support/files.h"
 #include "support/status.h"
@@ -28,8 +27,9 @@ bool is_namespace(std::string_view text) {
 
 absl::StatusOr<Tokens> Tokens::read(const std::filesystem::path& file) {
   KFUSE_ASSIGN_OR_RETURN(const std::vector<Line> lines, read_lines(file));
-  if (lines.empty()) return invalid_argument("{} has no token", quote(file.native()));
   Tokens tokens;
+  tokens.admits_everybody_ = false;
+  tokens.namespaces_.clear();
   for (const Line& line : lines) {
     const auto refuse = [&](const std::string& cause) {
       return invalid_argument("{}, line {}: {}", quote(file.native()), line.number, cause);
@@ -44,24 +44,24 @@ absl::StatusOr<Tokens> Tokens::read(const std::filesystem::path& file) {
     if (words[1].size() < kShortestToken) {
       return refuse(fmt::format("a token has at least {} characters", kShortestToken));
     }
-    if (!tokens.namespaces_.emplace(sha256(words[1]).bytes(), words[0]).second) {
+    if (!tokens.owners_.emplace(sha256(words[1]).bytes(), words[0]).second) {
       return refuse("an earlier line has the same token");
     }
+    tokens.namespaces_.insert(words[0]);
   }
   return tokens;
 }
 
-absl::StatusOr<std::string_view> Tokens::namespace_of(std::string_view authorization) const {
+absl::StatusOr<Tenant> Tokens::tenant_of(std::string_view authorization) const {
   constexpr std::string_view kScheme = "Bearer ";
-  if (admits_everybody()) return kDefaultNamespace;
+  if (admits_everybody_) return Tenant{std::string(kDefaultNamespace)};
   if (!absl::StartsWithIgnoreCase(to_absl(authorization), to_absl(kScheme))) {
     return absl::UnauthenticatedError(
         "this server needs a token: set KFUSE_TOKEN, or send `authorization: Bearer TOKEN`");
   }
-  const auto found =
-      namespaces_.find(to_absl(sha256(authorization.substr(kScheme.size())).bytes()));
-  if (found == namespaces_.end()) return absl::UnauthenticatedError("the token is not known here");
-  return std::string_view(found->second);
+  const auto found = owners_.find(to_absl(sha256(authorization.substr(kScheme.size())).bytes()));
+  if (found == owners_.end()) return absl::UnauthenticatedError("the token is not known here");
+  return Tenant{found->second, namespaces_.size() == 1};
 }
 
 }  // namespace kfuse

@@ -5,8 +5,12 @@
 #include <absl/status/statusor.h>
 
 #include <filesystem>
+#include <set>
 #include <string>
 #include <string_view>
+
+#include "cache/entry_keys.h"
+#include "server/tenant.h"
 
 namespace kfuse {
 
@@ -16,17 +20,20 @@ class Tokens {
   // Admits everybody, to the default namespace.
   Tokens() = default;
 
-  // Each line is a namespace, spaces and a token. Errors quote no token.
+  // Each line is a namespace, spaces and a token. A file with none admits nobody. Errors quote no
+  // token.
   static absl::StatusOr<Tokens> read(const std::filesystem::path& file);
 
-  bool admits_everybody() const { return namespaces_.empty(); }
+  const std::set<std::string>& namespaces() const { return namespaces_; }
 
   // For the value of a call's `authorization` metadata, which is empty if it has none.
-  absl::StatusOr<std::string_view> namespace_of(std::string_view authorization) const;
+  absl::StatusOr<Tenant> tenant_of(std::string_view authorization) const;
 
  private:
-  // By the SHA-256 of the token, so that the time of a lookup tells nothing of any.
-  absl::flat_hash_map<std::string, std::string> namespaces_;
+  bool admits_everybody_ = true;
+  std::set<std::string> namespaces_ = {std::string(kDefaultNamespace)};
+  // Namespaces by the SHA-256 of the token, so that the time of a lookup tells nothing of any.
+  absl::flat_hash_map<std::string, std::string> owners_;
 };
 
 }  // namespace kfuse

@@ -9,9 +9,19 @@
 #include <csignal>
 #include <utility>
 
+#include "server/error_marks.h"
 #include "support/status.h"
 
 namespace kfuse {
+namespace {
+
+// For what reap() says. Such an end is no fault of the job.
+bool was_ended_by_another(std::string_view ending) {
+  return ending.starts_with(fmt::format("signal {} ", SIGKILL)) ||
+         ending.starts_with(fmt::format("signal {} ", SIGTERM));
+}
+
+}  // namespace
 
 Worker::~Worker() {
   if (socket_.is_open()) kill_process();
@@ -22,28 +32,31 @@ absl::StatusOr<Message> Worker::ask(const Message& request, absl::FunctionRef<bo
   if (socket_.is_open() && died_idle()) kill_process();
   if (!socket_.is_open()) {
     if (const absl::Status started = start(); !started.ok()) {
-      return internal_error("no compile worker: {}", message_of(started));
+      return kWorthRetrying.on(internal_error("no compile worker: {}", message_of(started)));
     }
   }
   const auto started = std::chrono::steady_clock::now();
   const auto await = [&](short events) {
     pollfd socket{.fd = socket_.number(), .events = events};
     if (poll(&socket, 1, kTickMilliseconds) > 0) return absl::OkStatus();
-    return is_wanted() ? check_limits(started) : absl::CancelledError("nobody wants the answer");
+    return is_wanted() ? kWorthRemembering.on(check_limits(started))
+                       : absl::CancelledError("nobody wants the answer");
   };
   const absl::Status sent = send_message(socket_.number(), request, await);
   absl::StatusOr<Message> answer = sent.ok() ? receive_message(socket_.number(), await) : sent;
   if (answer.ok()) return answer;
   const std::string ending = kill_process();
   if (!absl::IsUnavailable(answer.status())) return answer;
-  return internal_error("a compile worker ended with {}", ending);
+  const absl::Status crash = internal_error("a compile worker ended with {}", ending);
+  return was_ended_by_another(ending) ? crash : kWorthRemembering.on(crash);
 }
 
-void Worker::refresh() {
+bool Worker::refresh() {
   // malloc keeps much of what a large graph took.
   constexpr int64_t kMaxIdleMemory = int64_t{128} << 20;
-  if (socket_.is_open() && private_memory(process_) > kMaxIdleMemory) kill_process();
-  if (!socket_.is_open()) start_ahead();
+  if (socket_.is_open() && (died_idle() || private_memory(process_) > kMaxIdleMemory))
+    kill_process();
+  return socket_.is_open() || start().ok();
 }
 
 absl::Status Worker::start() {

@@ -26,22 +26,21 @@ struct WorkerOptions {
 // started it ends. `options` must outlive it.
 class Worker {
  public:
-  explicit Worker(const WorkerOptions& options) : options_(options) { start_ahead(); }
+  explicit Worker(const WorkerOptions& options) : options_(options) {}
   Worker(const Worker&) = delete;
   ~Worker();
 
   // The process's packed answer. An error means that the process is lost, and the next call has
   // another: RESOURCE_EXHAUSTED for a limit, INTERNAL for a crash, and CANCELLED once `is_wanted`,
-  // which is asked many times a second, says no.
+  // which is asked many times a second, says no. See error_marks.h for its marks.
   absl::StatusOr<Message> ask(const Message& request, absl::FunctionRef<bool()> is_wanted);
 
-  // Readies a process for the next request, in place of one that was lost or has grown.
-  void refresh();
+  // Readies a process for the next request, in place of one that was lost or has grown. Returns
+  // whether there is one. If not, the next request tries again and reports why.
+  bool refresh();
 
  private:
   absl::Status start();
-  // If this fails, the next request tries again and reports why.
-  void start_ahead() { start().IgnoreError(); }
   absl::Status check_limits(std::chrono::steady_clock::time_point started) const;
   bool died_idle() const;
   // Returns how the process ended, which it may have done already.

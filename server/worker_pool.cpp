@@ -7,13 +7,9 @@ namespace kfuse {
 namespace {
 
 constexpr std::chrono::milliseconds kPostponement{25};
-
-template <typename T>
-T take_front(std::deque<T>& queue) {
-  T front = std::move(queue.front());
-  queue.pop_front();
-  return front;
-}
+constexpr std::chrono::milliseconds kLongestWaitForSequel{50};
+// How often an idle driver looks after its worker.
+constexpr std::chrono::seconds kUpkeepInterval{1};
 
 }  // namespace
 
@@ -23,69 +19,98 @@ WorkerPool::WorkerPool(WorkerOptions options, int workers) : options_(std::move(
   }
 }
 
-void WorkerPool::submit(std::weak_ptr<Job> job, Priority priority) {
+void WorkerPool::submit(std::weak_ptr<Job> job, JobOrigin origin) {
   const std::lock_guard lock(mutex_);
-  (priority == Priority::kFirst ? first_ : usual_).push_back(std::move(job));
-  job_added_.notify_one();
+  queue_.add({std::move(job), std::move(origin)});
+  job_added_.notify_all();
 }
 
 WorkerPool::Load WorkerPool::load() {
-  const auto is_alive = [](const std::weak_ptr<Job>& job) { return !job.expired(); };
   const std::lock_guard lock(mutex_);
-  return {.workers = std::ssize(drivers_),
-          .busy_workers = busy_workers_,
-          .waiting_jobs = std::ranges::count_if(first_, is_alive) +
-                          std::ranges::count_if(postponed_, is_alive, &Postponed::job) +
-                          std::ranges::count_if(usual_, is_alive),
-          .lost_workers = lost_workers_};
+  Load load{std::ssize(drivers_), busy_workers_, lost_workers_, queue_.load()};
+  for (const auto& [queued, due] : postponed_) {
+    if (!queued.job.expired()) ++load.namespaces[queued.origin.name_space].waiting_jobs;
+  }
+  return load;
 }
 
 void WorkerPool::drive_worker(const std::stop_token& stop) {
   Worker worker(options_);
+  int missing = 0;
+  std::optional<std::string> last_served;
   while (!stop.stop_requested()) {
-    const std::weak_ptr<Job> job = next_job(stop);
-    const std::optional<Message> request = offer_turn(job);
-    if (!request) continue;
-    ++busy_workers_;
-    absl::StatusOr<Message> packed = worker.ask(*request, [&] {
-      if (const auto owned = job.lock()) owned->tick();
-      return !job.expired() && !stop.stop_requested();
-    });
-    --busy_workers_;
-    if (!packed.ok() && !absl::IsCancelled(packed.status())) ++lost_workers_;
-    if (const auto owned = job.lock()) {
-      owned->finish(packed.ok() ? unpack_answer(*std::move(packed)) : packed.status());
+    const int was_missing = std::exchange(missing, worker.refresh() ? 0 : 1);
+    missing_workers_ += missing - was_missing;
+    if (last_served) await_sequel(*std::exchange(last_served, std::nullopt), stop);
+    if (const std::optional<QueuedJob> queued = next_job(stop)) {
+      if (run(*queued, worker, stop)) last_served = queued->origin.name_space;
     }
-    if (!stop.stop_requested()) worker.refresh();
   }
 }
 
-std::weak_ptr<Job> WorkerPool::next_job(const std::stop_token& stop) {
+std::optional<QueuedJob> WorkerPool::next_job(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  const auto has_new = [&] { return !first_.empty() || !usual_.empty(); };
-  while (!stop.stop_requested()) {
-    if (!first_.empty()) return take_front(first_);
-    if (!postponed_.empty() && postponed_[0].due <= Clock::now()) return take_front(postponed_).job;
-    if (!usual_.empty()) return take_front(usual_);
-    if (postponed_.empty()) {
-      job_added_.wait(lock, stop, [&] { return has_new() || !postponed_.empty(); });
-    } else {
-      job_added_.wait_until(lock, stop, Clock::time_point(postponed_[0].due), has_new);
-    }
+  const size_t postponed = postponed_.size();
+  const Clock::time_point wake = postponed > 0 ? postponed_[0].due : Clock::now() + kUpkeepInterval;
+  job_added_.wait_until(lock, stop, wake,
+                        [&] { return !queue_.is_empty() || postponed_.size() > postponed; });
+  for (; !postponed_.empty() && postponed_[0].due <= Clock::now(); postponed_.pop_front()) {
+    queue_.add(std::move(postponed_[0].queued));
   }
-  return {};
+  return stop.stop_requested() ? std::nullopt : queue_.take();
 }
 
-std::optional<Message> WorkerPool::offer_turn(const std::weak_ptr<Job>& job) {
-  const std::shared_ptr<Job> owned = job.lock();
+// Returns whether the job needed the worker.
+bool WorkerPool::run(const QueuedJob& queued, Worker& worker, const std::stop_token& stop) {
+  std::optional<Message> request = offer_turn(queued);
+  if (!request) return false;
+  // Time is charged as it passes, so that a long job counts before it ends.
+  auto charge = [&, since = Clock::now()]() mutable {
+    const std::lock_guard lock(mutex_);
+    const Clock::time_point before = std::exchange(since, Clock::now());
+    queue_.charge(queued.origin.name_space, since - before);
+  };
+  const auto ask = [&] {
+    absl::StatusOr<Message> packed = worker.ask(*request, [&] {
+      charge();
+      if (const auto owned = queued.job.lock()) owned->tick();
+      return !queued.job.expired() && !stop.stop_requested();
+    });
+    if (!packed.ok() && !absl::IsCancelled(packed.status())) ++lost_workers_;
+    return packed;
+  };
+  ++busy_workers_;
+  absl::StatusOr<Message> packed = ask();
+  if (absl::IsInternal(packed.status())) packed = ask();
+  --busy_workers_;
+  request.reset();
+  charge();
+  if (const auto owned = queued.job.lock()) {
+    owned->finish(packed.ok() ? unpack_answer(*std::move(packed)) : packed.status());
+  }
+  return true;
+}
+
+std::optional<Message> WorkerPool::offer_turn(const QueuedJob& queued) {
+  const std::shared_ptr<Job> owned = queued.job.lock();
   const Job::Turn turn = owned == nullptr ? Job::Turn::kNeedless : owned->take_turn();
   if (turn == Job::Turn::kRun) return owned->take_request();
   if (turn == Job::Turn::kLater) {
     const std::lock_guard lock(mutex_);
-    postponed_.push_back({job, Clock::now() + kPostponement});
+    postponed_.push_back({queued, Clock::now() + kPostponement});
     job_added_.notify_all();  // This thread may be busy when the job is due.
   }
   return std::nullopt;
+}
+
+// A plan's kernels are submitted a moment after its draft ends. Were the worker given away in that
+// moment, a small request would wait for a second long job of another namespace.
+void WorkerPool::await_sequel(const std::string& name_space, const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  const Clock::time_point start = Clock::now();
+  job_added_.wait_for(lock, stop, kLongestWaitForSequel,
+                      [&] { return !queue_.is_owed_a_turn(name_space); });
+  queue_.charge(name_space, Clock::now() - start);
 }
 
 }  // namespace kfuse

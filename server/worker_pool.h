@@ -13,6 +13,7 @@
 #include <thread>
 #include <vector>
 
+#include "server/job_queue.h"
 #include "server/worker.h"
 
 namespace kfuse {
@@ -29,7 +30,8 @@ class Job {
   virtual Message take_request() = 0;
   // Called many times a second while a worker is at it.
   virtual void tick() {}
-  // The worker's answer, or why the worker was lost (see Worker::ask).
+  // The worker's answer, or why the worker was lost (see Worker::ask). A job whose worker crashed
+  // has been given to a second one.
   virtual void finish(absl::StatusOr<Message> answer) = 0;
 };
 
@@ -37,43 +39,44 @@ class Job {
 // Thread-safe. Destroying the pool kills its workers.
 class WorkerPool {
  public:
-  enum class Priority : uint8_t { kUsual, kFirst };
-
   struct Load {
     int64_t workers = 0;
     int64_t busy_workers = 0;
-    int64_t waiting_jobs = 0;
     int64_t lost_workers = 0;  // So far, to a crash or a limit.
+    ByNamespace<JobQueue::Load> namespaces;
   };
 
   WorkerPool(WorkerOptions options, int workers);
 
-  // Jobs of one priority start in the order in which they came.
-  void submit(std::weak_ptr<Job> job, Priority priority = Priority::kUsual);
+  void submit(std::weak_ptr<Job> job, JobOrigin origin);
 
   const WorkerOptions& options() const { return options_; }
   Load load();
+  // False while no worker's process can be started.
+  bool has_workers() const { return missing_workers_ < std::ssize(drivers_); }
 
  private:
   using Clock = std::chrono::steady_clock;
   struct Postponed {
-    std::weak_ptr<Job> job;
+    QueuedJob queued;
     Clock::time_point due;
   };
 
   void drive_worker(const std::stop_token& stop);
-  std::weak_ptr<Job> next_job(const std::stop_token& stop);
-  std::optional<Message> offer_turn(const std::weak_ptr<Job>& job);
+  std::optional<QueuedJob> next_job(const std::stop_token& stop);
+  bool run(const QueuedJob& queued, Worker& worker, const std::stop_token& stop);
+  std::optional<Message> offer_turn(const QueuedJob& queued);
+  void await_sequel(const std::string& name_space, const std::stop_token& stop);
 
   const WorkerOptions options_;
   std::atomic<int64_t> busy_workers_ = 0;
   std::atomic<int64_t> lost_workers_ = 0;
+  std::atomic<int64_t> missing_workers_ = 0;
 
   std::mutex mutex_;
   std::condition_variable_any job_added_;
-  std::deque<std::weak_ptr<Job>> first_;
+  JobQueue queue_;
   std::deque<Postponed> postponed_;
-  std::deque<std::weak_ptr<Job>> usual_;
 
   std::vector<std::jthread> drivers_;  // One a worker. Last, so that they stop first.
 };

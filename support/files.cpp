@@ -3,6 +3,8 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
@@ -33,24 +35,49 @@ absl::Status file_error(std::string_view action, const fs::path& path, std::erro
 
 using Producer = absl::FunctionRef<std::error_code(std::FILE*)>;
 
-std::error_code write_bytes(const fs::path& path, const char* mode, Producer produce) {
-  File file(std::fopen(path.c_str(), mode));
+enum class Readers : uint8_t { kAsBefore, kUserAlone };
+
+std::error_code write_bytes(const fs::path& path, int flags, mode_t mode, Producer produce) {
+  const int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, mode);
+  File file(descriptor < 0 ? nullptr : fdopen(descriptor, "wb"));
   if (!file) return last_error();
   if (const std::error_code error = produce(file.get())) return error;
   return std::fclose(file.release()) == 0 ? std::error_code() : last_error();
 }
 
-std::error_code replace_file(const fs::path& path, fs::file_status old, Producer produce) {
+std::error_code replace_file(const fs::path& path, fs::file_status old, Readers readers,
+                             Producer produce) {
   std::error_code error;
   const fs::path target = fs::weakly_canonical(path, error);
   if (error) return error;
   const fs::path draft =
       target.parent_path() / fmt::format(".kfuse-{:08x}", std::random_device()());
-  error = write_bytes(draft, "wbx", produce);
-  if (!error && fs::exists(old)) fs::permissions(draft, old.permissions(), error);
+  const bool is_private = readers == Readers::kUserAlone;
+  error =
+      write_bytes(draft, O_CREAT | O_EXCL, is_private ? S_IRUSR | S_IWUSR : DEFFILEMODE, produce);
+  if (!error && fs::exists(old) && !is_private) fs::permissions(draft, old.permissions(), error);
   if (!error) fs::rename(draft, target, error);
   if (error && error != std::errc::file_exists) std::remove(draft.c_str());
   return error;
+}
+
+absl::Status write_pieces(const fs::path& path, Readers readers,
+                          absl::FunctionRef<absl::Status(ByteSink)> produce) {
+  absl::Status produced;
+  const auto fill = [&](std::FILE* file) {
+    std::error_code error;
+    produced = produce([&](std::string_view bytes) {
+      if (!error && std::fwrite(bytes.data(), 1, bytes.size(), file) != bytes.size()) {
+        error = last_error();
+      }
+    });
+    return produced.ok() ? error : std::make_error_code(std::errc::operation_canceled);
+  };
+  std::error_code error;
+  const fs::file_status old = fs::status(path, error);
+  const bool is_special = fs::exists(old) && !fs::is_regular_file(old);
+  error = is_special ? write_bytes(path, 0, 0, fill) : replace_file(path, old, readers, fill);
+  return error && produced.ok() ? file_error("write", path, error) : produced;
 }
 
 }  // namespace
@@ -85,28 +112,15 @@ absl::StatusOr<std::string> read_file_range(const fs::path& path, uint64_t offse
 }
 
 absl::Status write_file(const fs::path& path, std::string_view bytes) {
-  return write_file(path, [&](ByteSink write) {
+  return write_pieces(path, Readers::kAsBefore, [&](ByteSink write) {
     write(bytes);
     return absl::OkStatus();
   });
 }
 
-absl::Status write_file(const fs::path& path, absl::FunctionRef<absl::Status(ByteSink)> produce) {
-  absl::Status produced;
-  const auto fill = [&](std::FILE* file) {
-    std::error_code error;
-    produced = produce([&](std::string_view bytes) {
-      if (!error && std::fwrite(bytes.data(), 1, bytes.size(), file) != bytes.size()) {
-        error = last_error();
-      }
-    });
-    return produced.ok() ? error : std::make_error_code(std::errc::operation_canceled);
-  };
-  std::error_code error;
-  const fs::file_status old = fs::status(path, error);
-  const bool is_special = fs::exists(old) && !fs::is_regular_file(old);
-  error = is_special ? write_bytes(path, "wb", fill) : replace_file(path, old, fill);
-  return error && produced.ok() ? file_error("write", path, error) : produced;
+absl::Status write_private_file(const fs::path& path,
+                                absl::FunctionRef<absl::Status(ByteSink)> produce) {
+  return write_pieces(path, Readers::kUserAlone, produce);
 }
 
 absl::StatusOr<std::vector<Line>> read_lines(const fs::path& path) {

@@ -21,10 +21,11 @@ absl::StatusOr<std::string> read_file_range(const std::filesystem::path& path, u
 // followed, and a device or a pipe is written in place.
 absl::Status write_file(const std::filesystem::path& path, std::string_view bytes);
 
-// The same, for bytes that `produce` hands over in pieces. If it fails, so does this.
+// The same, for a file that only the user can read at any moment, and for bytes that `produce`
+// hands over in pieces. If it fails, so does this.
 using ByteSink = absl::FunctionRef<void(std::string_view)>;
-absl::Status write_file(const std::filesystem::path& path,
-                        absl::FunctionRef<absl::Status(ByteSink)> produce);
+absl::Status write_private_file(const std::filesystem::path& path,
+                                absl::FunctionRef<absl::Status(ByteSink)> produce);
 
 struct Line {
   int number = 0;  // From 1.

@@ -10,6 +10,8 @@
 #include "cache/entry_keys.h"
 #include "cache/folder.h"
 #include "cache/sqlite_tier.h"
+#include "clients/cli/server_flag.h"
+#include "clients/client/client.h"
 #include "support/status.h"
 
 namespace kfuse::cli {
@@ -24,6 +26,9 @@ struct CacheFlags {
   std::filesystem::path bundle;
   std::filesystem::path fleet_key_file;
   std::vector<std::string> namespaces;
+  std::optional<int64_t> cache_size;
+  std::string key;
+  std::string server;
 };
 
 struct Tally {
@@ -135,11 +140,25 @@ absl::Status export_cache(const CacheFlags& flags) {
 absl::Status import_cache(const CacheFlags& flags) {
   KFUSE_ASSIGN_OR_RETURN(const FleetKeys keys, FleetKeys::read(flags.fleet_key_file));
   KFUSE_ASSIGN_OR_RETURN(const std::filesystem::path folder, folder_of(flags));
-  KFUSE_ASSIGN_OR_RETURN(const auto cache, open_disk_tier(folder));
+  KFUSE_ASSIGN_OR_RETURN(const auto cache, open_disk_tier(folder, flags.cache_size));
   KFUSE_ASSIGN_OR_RETURN(const int64_t count, import_bundle(*cache, keys, flags.bundle));
   KFUSE_ASSIGN_OR_RETURN(const Tally all, tally_of(*cache));
   fmt::print("imported {} entries; the cache now has {}\n", count, all.entries);
   return absl::OkStatus();
+}
+
+absl::Status purge_plan(const CacheFlags& flags) {
+  KFUSE_ASSIGN_OR_RETURN(const bool was_cached, Client(flags.server).purge(flags.key));
+  fmt::print("purged {}{}\n", flags.key, was_cached ? "" : ", though the server did not have it");
+  return absl::OkStatus();
+}
+
+CLI::Option* declare_size(CLI::App& command, const char* name, std::optional<int64_t>& size,
+                          const char* help) {
+  return command.add_option(name, size, help)
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+      ->check(CLI::Range(int64_t{0}, INT64_MAX))
+      ->option_text("SIZE");
 }
 
 void declare_bundle_flags(CLI::App& command, CacheFlags& flags) {
@@ -169,10 +188,7 @@ void declare_cache_command(CLI::App& app, absl::Status& status) {
   add("verify", verify_cache, "Check every entry, and drop those that are damaged");
 
   CLI::App& prune = *add("prune", prune_cache, "Drop the least recently used entries");
-  prune.add_option("--max-size", flags->max_size, "Until this holds the rest, such as 500MiB")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
-      ->check(CLI::Range(int64_t{0}, INT64_MAX))
-      ->option_text("SIZE");
+  declare_size(prune, "--max-size", flags->max_size, "Until this holds the rest, such as 500MiB");
   prune.add_option("--unused-days", flags->unused_days, "Those not used for this long")
       ->type_name("N");
 
@@ -181,7 +197,17 @@ void declare_cache_command(CLI::App& app, absl::Status& status) {
   exporter.add_option("--namespace", flags->namespaces, "Only a server's entries for this one")
       ->allow_extra_args(false)
       ->type_name("NAME");
-  declare_bundle_flags(*add("import", import_cache, "Add a bundle's entries"), *flags);
+
+  CLI::App& importer = *add("import", import_cache, "Add a bundle's entries");
+  declare_bundle_flags(importer, *flags);
+  declare_size(importer, "--cache-size", flags->cache_size,
+               "The most that the folder holds; by default as before, or 4GiB")
+      ->envname("KFUSE_CACHE_SIZE");
+
+  CLI::App& purge = *cache.add_subcommand("purge", "Remove a plan from a server and its fleet");
+  purge.add_option("KEY", flags->key, "The key that `compile` printed")->required();
+  declare_server_flag(purge, flags->server);
+  purge.callback([flags, &status] { status = purge_plan(*flags); });
 }
 
 }  // namespace kfuse::cli

@@ -7,6 +7,7 @@
 
 #include "clients/cli/cache.h"
 #include "clients/cli/commands.h"
+#include "clients/cli/server_flag.h"
 #include "support/status.h"
 
 namespace kfuse::cli {
@@ -16,10 +17,7 @@ constexpr const char* kGraphHelp =
     "A .pb, .json, .txtpb or .onnx file, or a Paddle program's .json";
 
 void declare_common_flags(CLI::App& command, Flags& flags) {
-  command
-      .add_option("--server", flags.server,
-                  "HOST:PORT or unix:PATH; by default $KFUSE_SERVER, else a private server")
-      ->type_name("ADDR");
+  declare_server_flag(command, flags.server);
   command.add_flag("--json", flags.json, "Print one JSON object");
 }
 

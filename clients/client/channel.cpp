@@ -7,13 +7,23 @@
 #include <grpcpp/security/credentials.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
+#include <random>
 #include <utility>
 #include <vector>
 
+#include "clients/client/address.h"
 #include "clients/client/lifetime.h"
+#include "proto/metadata.h"
 #include "support/status.h"
+
+// gRPC 1.51 starts its round of the replicas at rand(), and so at the same one in every process.
+// The linker sends its calls here, which also leaves the program's own sequence alone.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" int __wrap_rand() {
+  thread_local std::minstd_rand generator(std::random_device{}());
+  return std::uniform_int_distribution(0, RAND_MAX)(generator);
+}
 
 namespace kfuse {
 namespace {
@@ -24,16 +34,9 @@ using std::chrono::system_clock;
 constexpr std::chrono::seconds kConnectTimeout{5};
 // gRPC cannot cancel a wait for a channel's state, so the wait comes in parts of this length.
 constexpr std::chrono::milliseconds kExitCheckInterval{100};
-
-bool is_address_list(std::string_view address) {
-  return address.starts_with("ipv4:") || address.starts_with("ipv6:");
-}
-
-bool is_on_this_host(std::string_view address) {
-  if (address.starts_with("dns:///")) address.remove_prefix(7);
-  constexpr std::array kPrefixes = {"unix:", "localhost:", "127.", "[::1]:", "0.0.0.0:", "[::]:"};
-  return std::ranges::any_of(kPrefixes, [&](auto prefix) { return address.starts_with(prefix); });
-}
+// Once one replica has connected, the others get as long again, within these bounds.
+constexpr std::chrono::milliseconds kShortestMuster{10};
+constexpr std::chrono::milliseconds kLongestMuster{100};
 
 namespace grpc_tls = grpc::experimental;
 
@@ -85,7 +88,8 @@ void quieten_grpc() {
 }
 
 std::shared_ptr<grpc::Channel> create_channel(
-    const std::string& address, const std::shared_ptr<grpc::ChannelCredentials>& credentials) {
+    const std::string& address, bool has_exposed_token,
+    const std::shared_ptr<grpc::ChannelCredentials>& credentials) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetLoadBalancingPolicyName("round_robin");
@@ -99,21 +103,19 @@ std::shared_ptr<grpc::Channel> create_channel(
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 5'000);
   // A new channel must not inherit the back-off of one that failed.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  if (is_on_this_host(address) || is_address_list(address)) {
+  const std::optional<std::string> first = first_of_list(address);
+  if (has_exposed_token || is_on_this_host(address) || first) {
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   }
-  if (is_address_list(address)) {
-    // Else gRPC would look for the whole list in the server's certificate.
-    const std::string first = address.substr(0, address.find(','));
-    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, first.substr(first.find(':') + 1));
-  }
+  // Else gRPC would look for the whole list in the server's certificate.
+  if (first) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, *first);
   return grpc::CreateCustomChannel(address, credentials, arguments);
 }
 
 // By gRPC's rule, a value that is negative or no number forbids a retry.
 std::optional<std::chrono::milliseconds> pushback_of(const grpc::ClientContext& context) {
   const auto& trailers = context.GetServerTrailingMetadata();
-  const auto found = trailers.find("grpc-retry-pushback-ms");
+  const auto found = trailers.find(metadata::kRetryPushback);
   if (found == trailers.end()) return std::nullopt;
   int32_t count = 0;
   const bool is_number = absl::SimpleAtoi({found->second.data(), found->second.size()}, &count);
@@ -140,7 +142,8 @@ Channel::Channel(const ClientSettings& settings, std::optional<PrivateServer> pr
       address_(private_server_ ? private_server_->address() : settings.address),
       token_(settings.token),
       uses_tls_(!settings.tls.authority.empty()),
-      channel_(create_channel(address_, create_credentials(settings.tls, has_shaken_hands_))),
+      channel_(create_channel(address_, !token_.empty() && !uses_tls_,
+                              create_credentials(settings.tls, has_shaken_hands_))),
       stub_(v1::Compiler::NewStub(channel_)) {}
 
 bool Channel::is_failing() const {
@@ -156,7 +159,7 @@ Attempt Channel::attempt(const Rpc& rpc, Deadline deadline) const {
   if (has_connection) *has_shaken_hands_ = false;
   grpc::ClientContext context;
   context.set_deadline(system_clock::now() + (deadline - steady_clock::now()));
-  if (!token_.empty()) context.AddMetadata("authorization", "Bearer " + token_);
+  if (!token_.empty()) context.AddMetadata(metadata::kAuthorization, "Bearer " + token_);
   const std::stop_callback cancel(exit_token(), [&] { context.TryCancel(); });
   const grpc::Status answer = rpc(*stub_, context);
   if (answer.ok()) return {kFinal};
@@ -179,6 +182,9 @@ Attempt Channel::attempt(const Rpc& rpc, Deadline deadline) const {
   if (absl::IsUnknown(error) && !has_connection) {
     error = invalid_argument("{} is no address that gRPC takes: {}", quote(address_), message);
   }
+  // gRPC resets a stream so when the requests that it is receiving fill its buffers.
+  if (absl::IsResourceExhausted(error) && absl::StrContains(message, "RST_STREAM"))
+    return {kBusy, error};
   // gRPC refuses such a request before the server's own code sees it.
   if (absl::IsResourceExhausted(error) && absl::StrContains(message, "message larger than max")) {
     error = with_context(error, "the request passes the server's limit on message bytes");
@@ -189,8 +195,14 @@ Attempt Channel::attempt(const Rpc& rpc, Deadline deadline) const {
 // Whether an attempt to connect ends in time, well or badly. A call would wait out its whole
 // deadline for a peer that is silent.
 bool Channel::settles(Deadline deadline) const {
-  while (true) {
+  const auto start = steady_clock::now();
+  for (bool has_waited = false;; has_waited = true) {
     const grpc_connectivity_state state = channel_->GetState(/*try_to_connect=*/true);
+    if (state == GRPC_CHANNEL_READY && has_waited && may_have_replicas(address_)) {
+      // Else every short-lived client would call the replica that connects first.
+      sleep_unless_exiting(std::clamp<std::chrono::nanoseconds>(steady_clock::now() - start,
+                                                                kShortestMuster, kLongestMuster));
+    }
     if (state != GRPC_CHANNEL_IDLE && state != GRPC_CHANNEL_CONNECTING) return true;
     if (steady_clock::now() >= deadline || exit_token().stop_requested()) return false;
     channel_->WaitForStateChange(state, system_clock::now() + kExitCheckInterval);

@@ -10,6 +10,7 @@
 #include "clients/client/lifetime.h"
 #include "clients/client/local_cache.h"
 #include "clients/runtime/plan.h"
+#include "proto/metadata.h"
 #include "proto/plan_format.h"
 #include "support/status.h"
 
@@ -19,13 +20,16 @@ namespace {
 using Stub = v1::Compiler::Stub;
 
 template <typename Request, typename Response>
-absl::StatusOr<Response> call_method(Connection& connection,
-                                     grpc::Status (Stub::*method)(grpc::ClientContext*,
-                                                                  const Request&, Response*),
+using StubMethod = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
+
+template <typename Request, typename Response>
+absl::StatusOr<Response> call_method(Connection& connection, StubMethod<Request, Response> method,
                                      Request request) {
   const auto messages = std::make_shared<std::pair<Request, Response>>();
   messages->first = std::move(request);
-  KFUSE_RETURN_IF_ERROR(connection.call([method, messages](Stub& stub, auto& context) {
+  const std::string size = std::to_string(messages->first.ByteSizeLong());
+  KFUSE_RETURN_IF_ERROR(connection.call([method, messages, size](Stub& stub, auto& context) {
+    context.AddMetadata(metadata::kRequestBytes, size);
     return (stub.*method)(&context, messages->first, &messages->second);
   }));
   return std::move(messages->second);
@@ -44,8 +48,7 @@ absl::Status check_answer(const std::string& bytes, const std::string& key) {
   return data_loss("the server sent the plan {} for the key {}", quote(*found), quote(key));
 }
 
-std::optional<v1::CompileResponse> local_response(const LocalEntry& entry) {
-  std::optional<std::string> bytes = entry.get();
+std::optional<v1::CompileResponse> local_response(std::optional<std::string> bytes) {
   if (!bytes) return std::nullopt;
   const absl::StatusOr<std::string> key = verified_key(*bytes);
   if (!key.ok()) return std::nullopt;
@@ -61,7 +64,7 @@ std::optional<v1::CompileResponse> local_response(const LocalEntry& entry) {
 Client::Client(const std::string& address, const ClientOptions& options) {
   absl::StatusOr<ClientSettings> settings = read_client_settings(address, options);
   status_ = settings.status();
-  if (settings.ok()) connection_ = std::make_unique<Connection>(*std::move(settings));
+  if (settings.ok()) connection_ = std::make_unique<Connection>(*std::move(settings), options);
 }
 
 Client::Client(Client&&) noexcept = default;
@@ -79,11 +82,18 @@ absl::StatusOr<v1::CompileResponse> Client::compile(v1::CompileRequest request) 
     return resource_exhausted("the request passes protobuf's limit on message bytes, 2 GiB");
   }
   const LocalEntry entry(settings, request);
-  if (auto response = local_response(entry)) return *std::move(response);
+  std::optional<std::string> local = entry.get(std::nullopt);
+  if (local) {
+    if (const auto build = connection_->ask_build(request.compiler_hash())) {
+      local = entry.get(build);
+      if (local) connection_->note_build_is_known();
+    }
+  }
+  if (auto response = local_response(std::move(local))) return *std::move(response);
   KFUSE_ASSIGN_OR_RETURN(v1::CompileResponse response,
                          call_method(*connection_, &Stub::Compile, std::move(request)));
   KFUSE_RETURN_IF_ERROR(check_answer(response.plan(), response.key()));
-  entry.put(response.plan());
+  if (entry.put(response.build(), response.plan())) connection_->note_build_is_known();
   return response;
 }
 
@@ -97,6 +107,18 @@ absl::StatusOr<std::string> Client::fetch(const std::string& key) const {
                          call_method(*connection_, &Stub::Fetch, std::move(request)));
   KFUSE_RETURN_IF_ERROR(check_answer(response.plan(), key));
   return std::move(*response.mutable_plan());
+}
+
+absl::StatusOr<bool> Client::purge(const std::string& key) const {
+  KFUSE_RETURN_IF_ERROR(status_);
+  const ExitDelay delay;
+  KFUSE_RETURN_IF_ERROR(delay.status());
+  v1::PurgeRequest request;
+  request.set_key(key);
+  KFUSE_ASSIGN_OR_RETURN(const v1::PurgeResponse response,
+                         call_method(*connection_, &Stub::Purge, std::move(request)));
+  KFUSE_RETURN_IF_ERROR(purge_local_plan(connection_->settings(), key));
+  return response.was_cached();
 }
 
 absl::StatusOr<v1::CapabilitiesResponse> Client::capabilities() const {

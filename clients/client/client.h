@@ -61,12 +61,16 @@ class Client {
   // INVALID_ARGUMENT if a setting is bad. Every call then fails so too.
   const absl::Status& status() const { return status_; }
 
-  // From the local cache if it can. A request that lists no plan versions gets version 1, and one
-  // that pins no compiler gets the client's pin.
+  // From the local cache if it can, once the server has been asked for its build. A request that
+  // lists no plan versions gets version 1, and one that pins no compiler gets the client's pin.
   absl::StatusOr<v1::CompileResponse> compile(v1::CompileRequest request) const;
 
   // The bytes of a plan in the server's cache, for open_plan.
   absl::StatusOr<std::string> fetch(const std::string& key) const;
+
+  // Removes a plan from the server's fleet and from the local cache. Returns whether the server had
+  // it.
+  absl::StatusOr<bool> purge(const std::string& key) const;
 
   absl::StatusOr<v1::CapabilitiesResponse> capabilities() const;
 

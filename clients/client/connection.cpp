@@ -1,5 +1,7 @@
 #include "clients/client/connection.h"
 
+#include <absl/strings/match.h>
+
 #include <algorithm>
 #include <atomic>
 #include <limits>
@@ -70,6 +72,11 @@ void repeat_until_answered(const ClientSettings& settings, const Rpc& rpc) {
   } while (sleep_unless_exiting(kRepeatPause));
 }
 
+absl::Status silence_of(const Channel& channel) {
+  return unavailable("no answer from the kfuse server at {} since an earlier call timed out",
+                     quote(channel.address()));
+}
+
 void note_silence(Health& health, const ClientSettings& settings, const Rpc& rpc) {
   if (health.is_silent.exchange(true)) return;
   std::thread([&health, settings, rpc] {
@@ -88,17 +95,51 @@ Connection::~Connection() {
 absl::Status Connection::call(const Rpc& rpc) {
   KFUSE_RETURN_IF_ERROR(claim_grpc());
   const Deadline deadline = std::chrono::steady_clock::now() + settings_.timeout;
+  const ClientSettings used = current();
+  const absl::Status status = call_with_retries(rpc, deadline);
+  const bool may_pass = absl::IsUnauthenticated(status) && renew_credentials(used);
+  return may_pass ? call_with_retries(rpc, deadline) : status;
+}
+
+std::optional<std::string> Connection::ask_build(const std::string& pin) {
+  constexpr std::chrono::seconds kPatience{2};
+  constexpr std::chrono::minutes kPause{1};
+  const Deadline now = std::chrono::steady_clock::now();
+  if (now < next_question_.load()) return std::nullopt;
+  v1::CapabilitiesResponse answer;
+  const absl::Status status =
+      try_once([&](v1::Compiler::Stub& stub,
+                   auto& context) { return stub.Capabilities(&context, {}, &answer); },
+               std::min<std::chrono::nanoseconds>(kPatience, settings_.timeout));
+  if (status.ok() && (pin.empty() || absl::EqualsIgnoreCase(pin, answer.compiler_hash()))) {
+    return answer.build();
+  }
+  next_question_ = now + kPause;
+  return std::nullopt;
+}
+
+// Its failure has no bearing on other calls.
+absl::Status Connection::try_once(const Rpc& rpc, std::chrono::nanoseconds patience) {
+  KFUSE_RETURN_IF_ERROR(claim_grpc());
+  KFUSE_ASSIGN_OR_RETURN(const SharedChannel channel, find_channel());
+  if (health_of(channel->address(), settings_.compiler_hash).is_silent) return silence_of(*channel);
+  const Attempt attempt = channel->attempt(rpc, std::chrono::steady_clock::now() + patience);
+  if (attempt.outcome != Outcome::kFinal) forget_channel(channel);
+  return attempt.status;
+}
+
+absl::Status Connection::call_with_retries(const Rpc& rpc, Deadline deadline) {
   SharedChannel channel;  // Outside the loop, so that a private server stays claimed between tries.
   for (int attempts = 1;; ++attempts) {
     KFUSE_ASSIGN_OR_RETURN(channel, find_channel());
     Health& health = health_of(channel->address(), settings_.compiler_hash);
-    if (health.is_silent) {
-      return unavailable("no answer from the kfuse server at {} since an earlier call timed out",
-                         quote(channel->address()));
-    }
+    if (health.is_silent) return silence_of(*channel);
     const Attempt attempt = channel->attempt(rpc, deadline);
-    if (attempt.outcome == Outcome::kSilent || channel->is_failing()) forget_channel(channel);
-    if (attempt.outcome == Outcome::kSilent) note_silence(health, settings_, rpc);
+    // All the replicas that this channel knows may be stopping. A new one resolves the name again.
+    const bool is_in_doubt =
+        attempt.outcome == Outcome::kSilent || attempt.outcome == Outcome::kDropped;
+    if (is_in_doubt || channel->is_failing()) forget_channel(channel);
+    if (attempt.outcome == Outcome::kSilent) note_silence(health, current(), rpc);
     if (attempt.outcome == Outcome::kFinal || attempt.outcome == Outcome::kSilent) {
       health.given_up_on = Outcome::kFinal;
       return attempt.status;
@@ -118,11 +159,30 @@ absl::Status Connection::call(const Rpc& rpc) {
   }
 }
 
+ClientSettings Connection::current() {
+  const std::lock_guard lock(mutex_);
+  return current_;
+}
+
+// A job may outlive its token and its certificates. Returns whether their files now hold others.
+bool Connection::renew_credentials(const ClientSettings& refused) {
+  const absl::StatusOr<ClientSettings> fresh = read_client_settings(settings_.address, options_);
+  if (!fresh.ok() || fresh->address != refused.address ||
+      (fresh->token == refused.token && fresh->tls == refused.tls)) {
+    return false;
+  }
+  const std::lock_guard lock(mutex_);
+  current_.token = fresh->token;
+  current_.tls = fresh->tls;
+  channel_ = nullptr;
+  return true;
+}
+
 absl::StatusOr<Connection::SharedChannel> Connection::find_channel() {
   const std::lock_guard lock(mutex_);
   // One that is failing would refuse calls until its back-off ends, though the server were up.
   if (channel_ == nullptr || channel_->is_failing()) {
-    KFUSE_ASSIGN_OR_RETURN(channel_, Channel::open(settings_));
+    KFUSE_ASSIGN_OR_RETURN(channel_, Channel::open(current_));
   }
   return channel_;
 }

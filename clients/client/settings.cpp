@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "cache/folder.h"
+#include "clients/client/address.h"
 #include "support/environment.h"
 #include "support/files.h"
 #include "support/pem.h"
@@ -105,13 +106,25 @@ absl::StatusOr<std::chrono::nanoseconds> read_timeout(double given) {
                           kMaxTimeoutSeconds, quote(timeout.value));
 }
 
-absl::StatusOr<std::filesystem::path> read_local_cache_folder() {
-  const Setting use("", "", "KFUSE_LOCAL_CACHE");
-  if (use.value == "0") return std::filesystem::path();
-  if (use.is_set() && use.value != "1") {
-    return invalid_argument("{} is 0 or 1, not {}", use.name, quote(use.value));
+absl::StatusOr<bool> read_switch(const char* variable, bool otherwise) {
+  const std::string value = environment_variable(variable);
+  if (value == "0" || value == "1") return value == "1";
+  if (value.empty()) return otherwise;
+  return invalid_argument("{} is 0 or 1, not {}", variable, quote(value));
+}
+
+absl::Status check_token_is_hidden(const ClientSettings& settings) {
+  constexpr const char* kLeave = "KFUSE_ALLOW_PLAINTEXT_TOKEN";
+  KFUSE_ASSIGN_OR_RETURN(const bool is_allowed, read_switch(kLeave, false));
+  if (is_allowed || settings.token.empty() || !settings.tls.authority.empty() ||
+      is_on_this_host(settings.address)) {
+    return absl::OkStatus();
   }
-  return default_cache_folder().value_or("");
+  return invalid_argument(
+      "the token would travel to {} in the clear: turn TLS on with KFUSE_TLS_CA, or set {}=1 if "
+      "the "
+      "network is encrypted by other means",
+      quote(settings.address), kLeave);
 }
 
 }  // namespace
@@ -128,7 +141,9 @@ absl::StatusOr<ClientSettings> read_client_settings(const std::string& address,
   if (settings.address.empty()) return settings;
   KFUSE_ASSIGN_OR_RETURN(settings.token, read_token(options));
   KFUSE_ASSIGN_OR_RETURN(settings.tls, read_tls(options));
-  KFUSE_ASSIGN_OR_RETURN(settings.local_cache_folder, read_local_cache_folder());
+  KFUSE_RETURN_IF_ERROR(check_token_is_hidden(settings));
+  KFUSE_ASSIGN_OR_RETURN(const bool has_local_cache, read_switch("KFUSE_LOCAL_CACHE", true));
+  if (has_local_cache) settings.local_cache_folder = default_cache_folder().value_or("");
   return settings;
 }
 

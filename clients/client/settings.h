@@ -16,6 +16,8 @@ struct TlsSettings {
   std::string authority;
   std::string certificate;
   std::string key;
+
+  bool operator==(const TlsSettings&) const = default;
 };
 
 // Text that is empty is not set.

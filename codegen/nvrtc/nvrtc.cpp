@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <functional>
 #include <string_view>
 
 #include "support/environment.h"
@@ -28,9 +29,8 @@ absl::Status bind_symbol(void* handle, const char* name, Function*& function) {
   return absl::OkStatus();
 }
 
-std::vector<std::string> compile_options(NvrtcVersion version, int arch) {
-  std::vector<std::string> options = {fmt::format("-arch=sm_{}", arch), "-std=c++17", "-fmad=false",
-                                      "--ptxas-options=--verbose"};
+std::vector<std::string> common_options(NvrtcVersion version) {
+  std::vector<std::string> options = {"-std=c++17", "-fmad=false"};
   if (version >= kFirstWithMinimal) options.emplace_back("-minimal");
   // kfuse has its own cache, and a hit in NVRTC's would leave the log without ptxas's figures.
   if (version >= kFirstWithCache) options.emplace_back("-no-cache");
@@ -112,7 +112,37 @@ struct Nvrtc::Library {
     return bytes;
   }
 
+  using Program = std::unique_ptr<_nvrtcProgram, std::function<void(nvrtcProgram)>>;
+
+  absl::StatusOr<Program> run(const std::string& source,
+                              const std::vector<std::string>& options) const {
+    nvrtcProgram created = nullptr;
+    KFUSE_RETURN_IF_ERROR(
+        check(create(&created, source.c_str(), "kernel.cu", 0, nullptr, nullptr)));
+    Program program(created, [this](nvrtcProgram done) { destroy(&done); });
+    std::vector<const char*> arguments(options.size());
+    std::ranges::transform(options, arguments.begin(), &std::string::c_str);
+    const nvrtcResult result = compile(created, arguments.size(), arguments.data());
+    if (result == NVRTC_SUCCESS) return program;
+    KFUSE_ASSIGN_OR_RETURN(std::string text, read(created, log));
+    return absl::Status(result == NVRTC_ERROR_COMPILATION ? absl::StatusCode::kInvalidArgument
+                                                          : absl::StatusCode::kInternal,
+                        fmt::format("NVRTC failed with {}:\n{}", describe(result),
+                                    without_closing_nul(std::move(text))));
+  }
+
+  // No function gives the build, but the head of any PTX does: "release 13.0, V13.0.88".
+  absl::Status find_build() {
+    KFUSE_ASSIGN_OR_RETURN(const Program program, run("", common_options(version)));
+    KFUSE_ASSIGN_OR_RETURN(const std::string text, read(program.get(), ptx));
+    const size_t found = text.find(fmt::format("V{}.{}.", version.major, version.minor));
+    if (found == std::string::npos) return failed_precondition("NVRTC's PTX names no build");
+    build = text.substr(found + 1, text.find('\n', found) - found - 1);
+    return absl::OkStatus();
+  }
+
   NvrtcVersion version;
+  std::string build;
   std::vector<int> architectures;
 
   decltype(&nvrtcVersion) get_version;
@@ -138,10 +168,13 @@ absl::StatusOr<Nvrtc> Nvrtc::load(const std::filesystem::path& path) {
   // NVRTC opens its builtins by their bare name, which the loader finds if they are already loaded.
   const std::string builtins = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
   KFUSE_RETURN_IF_ERROR(open_library(path.parent_path() / builtins).status());
+  KFUSE_RETURN_IF_ERROR(library->find_build());
   return Nvrtc(std::move(library));
 }
 
 NvrtcVersion Nvrtc::version() const { return library_->version; }
+
+const std::string& Nvrtc::build() const { return library_->build; }
 
 const std::vector<int>& Nvrtc::architectures() const { return library_->architectures; }
 
@@ -152,25 +185,12 @@ absl::StatusOr<KernelBinary> Nvrtc::compile(const std::string& source, int arch)
                             nvrtc.version.major, nvrtc.version.minor, arch,
                             fmt::join(nvrtc.architectures, ", sm_"));
   }
-  nvrtcProgram program = nullptr;
-  KFUSE_RETURN_IF_ERROR(
-      nvrtc.check(nvrtc.create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr)));
-  const std::unique_ptr<nvrtcProgram, decltype(nvrtc.destroy)> owner(&program, nvrtc.destroy);
-
-  const std::vector<std::string> options = compile_options(nvrtc.version, arch);
-  std::vector<const char*> arguments(options.size());
-  std::ranges::transform(options, arguments.begin(), &std::string::c_str);
-  const nvrtcResult result = nvrtc.compile(program, arguments.size(), arguments.data());
-
-  KFUSE_ASSIGN_OR_RETURN(std::string log, nvrtc.read(program, nvrtc.log));
-  if (result != NVRTC_SUCCESS) {
-    return absl::Status(result == NVRTC_ERROR_COMPILATION ? absl::StatusCode::kInvalidArgument
-                                                          : absl::StatusCode::kInternal,
-                        fmt::format("NVRTC failed with {}:\n{}", nvrtc.describe(result),
-                                    without_closing_nul(std::move(log))));
-  }
-  KFUSE_ASSIGN_OR_RETURN(std::string ptx, nvrtc.read(program, nvrtc.ptx));
-  KFUSE_ASSIGN_OR_RETURN(std::string cubin, nvrtc.read(program, nvrtc.cubin));
+  std::vector<std::string> options = common_options(nvrtc.version);
+  options.insert(options.end(), {fmt::format("-arch=sm_{}", arch), "--ptxas-options=--verbose"});
+  KFUSE_ASSIGN_OR_RETURN(const Library::Program program, nvrtc.run(source, options));
+  KFUSE_ASSIGN_OR_RETURN(const std::string log, nvrtc.read(program.get(), nvrtc.log));
+  KFUSE_ASSIGN_OR_RETURN(std::string ptx, nvrtc.read(program.get(), nvrtc.ptx));
+  KFUSE_ASSIGN_OR_RETURN(std::string cubin, nvrtc.read(program.get(), nvrtc.cubin));
   return KernelBinary{
       .ptx = without_call_numbers(without_closing_nul(std::move(ptx))),
       .cubin = std::move(cubin),

@@ -39,11 +39,13 @@ class Nvrtc {
   static absl::StatusOr<Nvrtc> load(const std::filesystem::path& path);
 
   NvrtcVersion version() const;
+  // Such as "13.0.88". Two builds of one version may compile a source to different bytes.
+  const std::string& build() const;
 
   // The architectures it compiles for, ascending: 90 stands for sm_90.
   const std::vector<int>& architectures() const;
 
-  // Compiles `source`, which includes no header, for sm_`arch`. The same version, source and
+  // Compiles `source`, which includes no header, for sm_`arch`. The same build, source and
   // architecture always give the same bytes. No multiply and add are contracted: only an explicit
   // fma is fused. INVALID_ARGUMENT names an unsupported architecture or carries the compiler's log.
   absl::StatusOr<KernelBinary> compile(const std::string& source, int arch) const;

@@ -43,7 +43,11 @@ class GraphHasher {
   void add(const Expr& expr) { add_all(expr.constant_term(), expr.terms()); }
   void add(const Term& term) { add_all(term.coefficient, term.factors); }
   void add(const Atom& atom) { add_all(atom.kind, atom.id, atom.left, atom.right); }
-  void add(const Tensor& tensor) { add_all(tensor.dtype, tensor.shape, tensor.bytes); }
+  // The elements by their own digest, as the builder would copy them.
+  void add(const Tensor& tensor) {
+    add_all(tensor.dtype, tensor.shape);
+    digest_.add(sha256(tensor.bytes).bytes());
+  }
   void add(const Attribute::Scalar& x) { add_all(x.dtype, x.words, x.is_tensor); }
   void add(const NamedAttribute& named) { add_all(named.name, named.attribute); }
   void add(const SourceOutput& output) { add_all(output.value, output.strides, output.overwrites); }

@@ -4,6 +4,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import grpc
+
 
 @dataclass(frozen=True)
 class Identity:
@@ -41,3 +43,9 @@ class Authority:
         command += ["-out", made.certificate, "-keyout", made.key, *flags]
         subprocess.run(command, check=True, capture_output=True)
         return made
+
+
+def credentials(authority, identity=None):
+    """For grpcio."""
+    files = (identity.key, identity.certificate) if identity else ()
+    return grpc.ssl_channel_credentials(*(f.read_bytes() for f in (authority.certificate, *files)))

@@ -2,13 +2,14 @@ import functools
 import itertools
 import secrets
 import subprocess
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 
 from tests.clients.client.replicas import ROOT
 from tests.fleet.certificates import Authority
-from tests.fleet.processes import Redis, WatchedServer
+from tests.fleet.processes import TOKENS, Redis, WatchedServer
 
 
 @pytest.fixture
@@ -69,3 +70,26 @@ def fleet_tools():
     """The virtual environment that has requirements/fleet.txt."""
     command = ["bash", "-c", "source scripts/common.sh && python_env fleet"]
     return Path(subprocess.check_output(command, cwd=ROOT, text=True).strip())
+
+
+@pytest.fixture(scope="session")
+def nvrtc_13():
+    """The tests' usual NVRTC."""
+    files = metadata.files("nvidia-cuda-nvrtc")
+    return next(file.locate() for file in files if file.name == "libnvrtc.so.13")
+
+
+@pytest.fixture
+def tokens_file(tmp_path):
+    """As an editor on Windows saves it."""
+    lines = ["# Teams", "", *(f"{name.split()[0]}\t{token} " for name, token in TOKENS.items())]
+    (tmp_path / "tokens").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    return tmp_path / "tokens"
+
+
+@pytest.fixture
+def local_cache(tmp_path, monkeypatch):
+    """Turns the clients' local cache on, and gives its folder."""
+    monkeypatch.delenv("KFUSE_LOCAL_CACHE")
+    monkeypatch.setenv("KFUSE_CACHE_DIR", str(tmp_path / "local"))
+    return tmp_path / "local"

@@ -1,5 +1,7 @@
 """Requests whose plans and kernels are equal, or differ, to order."""
 
+import random
+
 from tests.clients.client.replicas import message_types
 
 _OPS = ("Tanh", "Sigmoid", "Erf", "Softsign", "Sin", "Atan")
@@ -19,6 +21,17 @@ def chain(*kernels, variant=0, **fields):
         # No kernel reaches across a step of the framework.
         value = add_node(graph, "user.step", value, result_types=[graph.inputs[0].type])
     graph.outputs.add(name=value)
+    return request
+
+
+def with_weights(size, seed=0):
+    """A request, and so a plan, that holds `size` random bytes."""
+    request = message_types()["CompileRequest"](arch="sm_90")
+    graph = request.graph
+    graph.inputs.add(name="x", type={"dtype": "U8", "shape": [str(size)]})
+    data = (random.Random(seed).randbytes(4099) * (size // 4099 + 1))[:size]
+    graph.constants.add(name="weights", dtype="U8", shape=[size], data=data)
+    graph.outputs.add(name=add_node(graph, "onnx.Add", "x", "weights"))
     return request
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import secrets
 import signal
 import socket
 import subprocess
@@ -15,6 +16,7 @@ from tests.clients.cli.programs import Server, program
 from tests.clients.client.replicas import eventually, message_types
 
 IS_WHOLE = os.environ.get("KFUSE_WHOLE_SUITES") == "1"
+TOKENS = {name: secrets.token_hex(16) for name in ("red", "red too", "blue")}
 
 
 class Caller:
@@ -51,6 +53,9 @@ class Caller:
     def fetch(self, key):
         return self.call("Fetch", message_types()["FetchRequest"](key=key)).plan
 
+    def purge(self, key):
+        return self.call("Purge", message_types()["PurgeRequest"](key=key)).was_cached
+
     def capabilities(self):
         return self.call("Capabilities", message_types()["CapabilitiesRequest"]())
 
@@ -63,12 +68,21 @@ def refusal(code, function, *arguments):
     return raised.value
 
 
+def is_worth_retrying(call):
+    return "grpc-retry-pushback-ms" in dict(call.trailing_metadata())
+
+
 def refusal_to_start(*flags):
     """What a server says that must not start."""
     command = [program("kfuse-server"), *map(str, flags)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     assert result.returncode > 0
     return result.stderr
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        return placeholder.getsockname()[1]
 
 
 @contextlib.contextmanager
@@ -103,26 +117,34 @@ class WatchedServer(Server):
         self.kill()
         return self.start()
 
-    def workers(self):
-        """The ids of the worker processes, once all have started."""
+    def started_workers(self):
+        """The ids of the worker processes that are past their exec."""
 
         # To freeze one before its exec would freeze the thread that spawns it too.
         def has_started(process):
             return Path(f"/proc/{process}/comm").read_text() == "kfuse-worker\n"
 
-        def find():
-            threads = Path(f"/proc/{self.process.pid}/task")
-            found = []
-            for children in threads.glob("*/children"):
-                with contextlib.suppress(OSError):
-                    found += filter(has_started, map(int, children.read_text().split()))
-            return len(found) == self.metric("workers") and found
+        found = []
+        for children in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
+            with contextlib.suppress(OSError):
+                found += filter(has_started, map(int, children.read_text().split()))
+        return found
 
-        return eventually(find)
+    def workers(self):
+        """The same, once all have started."""
+        count = self.metric("workers")
+        return eventually(lambda: len(found := self.started_workers()) == count and found)
+
+    def status(self, field):
+        """A number of the kernel's about the process."""
+        text = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s+(\d+)", text)[1])
 
     def peak_megabytes(self):
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1e3
+        return self.status("VmHWM") / 1e3
+
+    def await_log(self, text, count=1):
+        eventually(lambda: self.log.read_text().count(text) >= count)
 
     def http(self, path):
         """The status and the body."""
@@ -146,8 +168,7 @@ class Redis:
     """A redis-server that saves nothing. The test reaches it through a Unix socket."""
 
     def __init__(self, folder, *flags, port_flag="--port"):
-        with socket.create_server(("127.0.0.1", 0)) as placeholder:
-            self.port = placeholder.getsockname()[1]
+        self.port = free_port()
         self.folder = folder
         self.flags = ["--port", 0, port_flag, self.port, *flags]
         self.url = f"redis://127.0.0.1:{self.port}"

@@ -1,7 +1,5 @@
 """A server with a real NVRTC 12 and a real NVRTC 13."""
 
-from importlib import metadata
-
 import numpy as np
 import pytest
 
@@ -13,12 +11,6 @@ from tests.fleet.processes import refusal
 @pytest.fixture(scope="module")
 def nvrtc_12(fleet_tools):
     return next(fleet_tools.rglob("libnvrtc.so.12"))
-
-
-@pytest.fixture(scope="module")
-def nvrtc_13():
-    files = metadata.files("nvidia-cuda-nvrtc")
-    return next(file.locate() for file in files if file.name == "libnvrtc.so.13")
 
 
 def test_a_driver_gets_the_newest_nvrtc_that_it_can_load(start_server, nvrtc_12, nvrtc_13):

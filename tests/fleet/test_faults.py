@@ -17,7 +17,7 @@ import grpc
 import pytest
 
 from kfuse import Client
-from tests.clients.client.replicas import GRAPH, Code, eventually
+from tests.clients.client.replicas import GRAPH, Code, eventually, python_output
 from tests.fleet.graphs import chain, plan_of
 from tests.fleet.processes import IS_WHOLE, Caller, frozen, refusal
 
@@ -165,7 +165,7 @@ def test_two_builds_on_one_redis(start_replica, redis, tmp_path):
         assert {pinned.compile(GRAPH, "sm_90").summary()["key"] for _ in range(4)} == {key}
 
 
-def test_a_full_disk(start_server, right_plan):
+def test_a_disk_that_fails(start_server, right_plan):
     server = start_server()
     before = server.caller.compile(chain(0))
     size = max(file.stat().st_size for file in server.cache.iterdir())
@@ -183,7 +183,7 @@ def test_a_full_disk(start_server, right_plan):
     assert server.caller.compile(chain(1)).plan == during.plan
 
 
-def test_a_killed_worker_costs_one_request(start_server, right_plan):
+def test_the_job_of_a_killed_worker_is_tried_again(start_server, right_plan):
     server = start_server()
     [worker] = server.workers()
     os.kill(worker, signal.SIGSTOP)
@@ -192,10 +192,29 @@ def test_a_killed_worker_costs_one_request(start_server, right_plan):
     bystander = server.caller.begin(chain(1))
     server.await_metric("jobs_waiting", 1)
     os.kill(worker, signal.SIGKILL)
-    assert "a compile worker ended with" in refusal(Code.INTERNAL, victim.result).details()
+    assert victim.result().plan == right_plan(chain(0))
     assert bystander.result().plan == right_plan(chain(1))
-    assert server.caller.compile(chain(0)).plan == right_plan(chain(0))
     assert server.metric("workers_lost_total") == 1
+
+
+def test_when_every_worker_is_killed_pytorch_runs_the_graph(start_server):
+    server = start_server()
+    program = f"""
+        import warnings, torch
+        options = {{"device": "sim", "server": {server.address!r}}}
+        x = torch.randn(8)
+        with warnings.catch_warnings(record=True) as warned:
+            y = torch.compile(lambda x: x.sin() + 1, backend="kfuse", options=options)(x)
+        print(torch.equal(y, x.sin() + 1), *(warning.message for warning in warned))
+    """
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(python_output, program)
+        while not job.done():
+            for worker in server.started_workers():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(worker, signal.SIGKILL)
+            time.sleep(0.002)
+    assert re.match("True .*a compile worker ended with signal 9", job.result())
 
 
 def test_a_restart_of_redis(start_replica, redis, right_plan):

@@ -6,7 +6,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 
 from tests.clients.client.replicas import Code
 from tests.fleet.graphs import add_node, chain
-from tests.fleet.processes import WatchedServer, frozen, refusal
+from tests.fleet.processes import WatchedServer, frozen, is_worth_retrying, refusal
 
 
 def with_shape(*sizes):
@@ -61,7 +61,7 @@ def server(tmp_path_factory):
 def test_a_limit_on_the_request(server, make, within, beyond, name):
     error = refusal(Code.RESOURCE_EXHAUSTED, server.caller.compile, make(*beyond))
     assert f"the limit on {name}" in error.details()
-    assert "grpc-retry-pushback-ms" not in dict(error.trailing_metadata())
+    assert not is_worth_retrying(error)
     assert server.caller.compile(make(*within)).plan
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests.clients.client.replicas import Code, eventually
 from tests.fleet.graphs import chain, plan_of
-from tests.fleet.processes import Caller, frozen, refusal
+from tests.fleet.processes import Caller, frozen, is_worth_retrying, refusal
 
 
 def test_a_thousand_cold_clients_compile_each_kernel_once(start_replica, right_plan):
@@ -108,7 +108,7 @@ def test_hits_pass_a_full_queue(start_server):
         server.await_metric("queue_depth", 2)
         error = refusal(Code.RESOURCE_EXHAUSTED, server.caller.compile, chain(3))
         assert "limit on queue depth (--max-queue), 2" in error.details()
-        assert "grpc-retry-pushback-ms" in dict(error.trailing_metadata())
+        assert is_worth_retrying(error)
         assert server.caller.compile(chain(0)).cache_hit
         assert server.caller.fetch(warm.key) == warm.plan
     assert [call.result().nvrtc_compiles for call in calls] == [1, 1]

@@ -3,24 +3,13 @@
 import re
 import secrets
 
-import grpc
 import pytest
 
 from kfuse import Client
 from tests.clients.client.replicas import GRAPH, Code, error_of, message_types
-from tests.fleet.certificates import Authority
+from tests.fleet.certificates import Authority, credentials
 from tests.fleet.graphs import chain
-from tests.fleet.processes import Caller, refusal, refusal_to_start
-
-TOKENS = {name: secrets.token_hex(16) for name in ("red", "red too", "blue")}
-
-
-@pytest.fixture
-def tokens_file(tmp_path):
-    """As an editor on Windows saves it."""
-    lines = ["# Teams", "", *(f"{name.split()[0]}\t{token} " for name, token in TOKENS.items())]
-    (tmp_path / "tokens").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
-    return tmp_path / "tokens"
+from tests.fleet.processes import TOKENS, Caller, refusal, refusal_to_start
 
 
 def test_a_missing_or_wrong_token_gets_nothing(start_server, tokens_file):
@@ -79,11 +68,6 @@ def test_off_loopback_a_server_starts_when_told(start_server, tokens_file):
         address = server.address.replace("0.0.0.0", "127.0.0.1")
         assert Caller(address, TOKENS["red"]).capabilities().archs
         assert "without --tls-cert" in server.log.read_text()
-
-
-def credentials(authority, identity=None):
-    files = (identity.key, identity.certificate) if identity else ()
-    return grpc.ssl_channel_credentials(*(f.read_bytes() for f in (authority.certificate, *files)))
 
 
 def test_tls(start_server, authority, tokens_file):

@@ -34,9 +34,9 @@ struct ScriptedJob : Job, Outcome<std::string> {
 };
 
 std::shared_ptr<ScriptedJob> submit(WorkerPool& pool, std::string order,
-                                    WorkerPool::Priority priority = WorkerPool::Priority::kUsual) {
+                                    const JobOrigin& origin = {}) {
   const auto job = std::make_shared<ScriptedJob>(std::move(order));
-  pool.submit(job, priority);
+  pool.submit(job, origin);
   return job;
 }
 
@@ -55,11 +55,12 @@ TEST_CASE("a worker stays warm across answers and errors") {
   CHECK(value_of(ask(pool, "pid")) == worker);
 }
 
-TEST_CASE("a worker that dies at work costs that job alone") {
+TEST_CASE("a job that ends two workers fails, and no other does") {
   WorkerPool pool(scripted(), 1);
   const auto fatal = submit(pool, "die");
   CHECK(value_of(ask(pool, "next")) == "next");
   check_error(fatal->answer(), StatusCode::kInternal, "a compile worker ended with signal 9");
+  CHECK(pool.load().lost_workers == 2);
 }
 
 TEST_CASE("a worker that dies idle costs nothing") {
@@ -101,22 +102,22 @@ TEST_CASE("a job that is dropped stops, or never starts") {
   auto running = submit(pool, "hang");
   REQUIRE(eventually([&] { return pool.load().busy_workers == 1; }));
   submit(pool, "die");
-  CHECK(pool.load().waiting_jobs == 0);
+  CHECK(pool.load().namespaces.at("").waiting_jobs == 0);
   running = nullptr;
   CHECK(value_of(ask(pool, "next")) == "next");
   CHECK(!is_running(worker));
   CHECK(pool.load().lost_workers == 0);
 }
 
-TEST_CASE("jobs pass one that is not ready, and urgent ones pass the rest") {
+TEST_CASE("jobs pass one that is not ready, and those of an older request pass the rest") {
   WorkerPool pool(scripted(), 1);
   const auto late = std::make_shared<ScriptedJob>("late");
   late->is_ready = false;
-  pool.submit(late);
+  pool.submit(late, {});
   auto running = submit(pool, "hang");
   REQUIRE(eventually([&] { return pool.load().busy_workers == 1; }));
-  auto waiting = submit(pool, "hang");
-  const auto urgent = submit(pool, "urgent", WorkerPool::Priority::kFirst);
+  auto waiting = submit(pool, "hang", {.arrival = std::chrono::steady_clock::now()});
+  const auto urgent = submit(pool, "urgent");
   running = nullptr;
   CHECK(value_of(urgent->answer()) == "urgent");
   waiting = nullptr;
@@ -140,6 +141,7 @@ TEST_CASE("a worker that cannot start gives the reason") {
   const TemporaryFolder folder;
   WorkerPool pool({.command = {folder / "missing", {"missing"}}}, 1);
   check_error(ask(pool, "job"), StatusCode::kInternal, "missing\": No such file");
+  CHECK(!pool.has_workers());
 }
 
 TEST_CASE("work is shared until it is done, or until nobody wants it") {

@@ -21,14 +21,14 @@ def program(name):
 
 
 class Cli:
-    """`kfuse`, with the given environment variables."""
+    """`kfuse`, with the given environment variables. The command `wrapper` starts it."""
 
-    def __init__(self, **environment):
-        self.environment = environment
+    def __init__(self, wrapper=(), **environment):
+        self.wrapper, self.environment = wrapper, environment
 
     def attempt(self, *arguments, **options):
         return subprocess.run(
-            [program("kfuse"), *map(str, arguments)],
+            [*self.wrapper, program("kfuse"), *map(str, arguments)],
             env=os.environ | self.environment,
             capture_output=True,
             text=True,
@@ -80,11 +80,11 @@ def memory_of(sections):
 class Server:
     """A `kfuse-server` on a free port, for a `with` block. It keeps its cache in `folder`."""
 
-    def __init__(self, folder, *flags, executable=None, **variables):
+    def __init__(self, folder, *flags, executable=None, wrapper=(), **variables):
         folder.mkdir(exist_ok=True)
         self.cache = folder / "cache"
         self.log = folder / "log"
-        self.command = [executable or program("kfuse-server"), *map(str, flags)]
+        self.command = [*wrapper, executable or program("kfuse-server"), *map(str, flags)]
         # As variables, which flags override.
         defaults = {"LISTEN": "127.0.0.1:0", "CACHE_DIR": str(self.cache), "WORKERS": "1"}
         self.variables = {f"KFUSE_{name}": value for name, value in defaults.items()} | variables

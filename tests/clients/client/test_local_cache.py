@@ -19,12 +19,16 @@ def query(folder, sql):
         return database.execute(sql).fetchall()
 
 
+def compiles(replica):
+    return sum(call.method == "Compile" for call in replica.calls)
+
+
 def compile_twice(replica):
     """How many of two equal requests reach the server."""
     replica.calls.clear()
     keys = {Client(replica.address).compile(GRAPH, "sm_90").summary()["key"] for _ in range(2)}
     assert len(keys) == 1
-    return len(replica.calls)
+    return compiles(replica)
 
 
 def test_a_warm_restart_needs_no_server(start_replica, tmp_path, local_cache):
@@ -35,8 +39,8 @@ def test_a_warm_restart_needs_no_server(start_replica, tmp_path, local_cache):
     warm = cli.json("compile", SOFTMAX, "-o", tmp_path / "warm")
     assert warm == cold | {"cache": "hit", "nvrtc_compiles": 0}
     assert (tmp_path / "warm").read_bytes() == (tmp_path / "cold").read_bytes()
-    ((key,),) = query(local_cache, "SELECT key FROM entries")
-    assert key.startswith(b"request/")
+    keys = query(local_cache, "SELECT key FROM entries ORDER BY key")
+    assert [key.partition(b"/")[0] for (key,) in keys] == [b"request", b"server"]
     assert not any(b"s3cret" in file.read_bytes() for file in local_cache.iterdir())
 
 
@@ -51,7 +55,7 @@ def test_an_entry_serves_one_request_server_and_token(start_replica):
         Client(replica.address, token="b").compile(GRAPH, "sm_90")
         Client(replica.address, compiler_hash=pin).compile(GRAPH, "sm_90")
         Client(other.address).compile(GRAPH, "sm_90")
-    assert (len(replica.calls), len(other.calls)) == (1 + 6, 1)
+    assert (compiles(replica), compiles(other)) == (6, 1)
 
 
 def test_the_order_of_a_map_is_no_part_of_the_key(start_replica):
@@ -60,7 +64,7 @@ def test_the_order_of_a_map_is_no_part_of_the_key(start_replica):
     for order in (attributes, attributes[::-1]) * 4:
         message["nodes"][1] |= {"op": "onnx.HardSigmoid", "attributes": dict(order)}
         Client(replica.address).compile(Graph(message), "sm_90")
-    assert len(replica.calls) == 1
+    assert compiles(replica) == 1
 
 
 def test_it_can_be_turned_off(start_replica, monkeypatch, local_cache):
@@ -108,7 +112,7 @@ def test_a_full_disk_loses_only_the_cache(start_replica):
             print(kfuse.Client().compile(graph, "sm_90").summary()["arch"])
     """
     assert python_output(program, KFUSE_SERVER=replica.address) == "sm_90\nsm_90\n"
-    assert len(replica.calls) == 2
+    assert compiles(replica) == 2
 
 
 def test_processes_share_it(start_replica):

@@ -19,8 +19,14 @@ from kfuse.torch._results import Results
 from kfuse.torch._tensors import Device
 from kfuse.torch._translation import Translation
 
-# The last comes from a server of the wrong build or with the wrong NVRTC, and in a forked process.
-_NO_SERVER = (_native.DEADLINE_EXCEEDED, _native.UNAVAILABLE, _native.FAILED_PRECONDITION)
+_NO_SERVER = (
+    _native.DEADLINE_EXCEEDED,
+    _native.UNAVAILABLE,
+    # From a server of the wrong build or with the wrong NVRTC, and in a forked process.
+    _native.FAILED_PRECONDITION,
+    # From a server that has lost two workers to the graph.
+    _native.INTERNAL,
+)
 _BEYOND_KFUSE = (_native.UNIMPLEMENTED, _native.RESOURCE_EXHAUSTED)
 
 

@@ -64,6 +64,9 @@ Names::Names(std::span<const KernelBuffer> buffers, std::span<const Expr> symbol
     buffers_.push_back(buffer.is_written ? fmt::format("out{}", outputs++)
                                          : fmt::format("in{}", inputs++));
   }
+  for (size_t k = 0; k < buffers.size(); ++k) {
+    if (buffers[k].overwritten_by) buffers_[k] = buffers_[*buffers[k].overwritten_by];
+  }
   for (const Expr& symbol : symbols) symbol_ids_.push_back(symbol.as_atom()->id);
 }
 

@@ -24,6 +24,7 @@ class Names {
   Names(std::span<const KernelBuffer> buffers, std::span<const Expr> symbols);
 
   const std::string& buffer(int position) const { return buffers_[position]; }
+  void name_buffer(int position, std::string name) { buffers_[position] = std::move(name); }
   void name_subscript(int variable, std::string name) { subscripts_[variable] = std::move(name); }
   // Of a Division, which then stands for the quotient and the remainder.
   void name_division(const Expr& dividend, const Expr& divisor, std::string name) {

@@ -16,7 +16,7 @@ add_subdirectory(dialects)
 
 kfuse_library(kfuse_passes
   SOURCES passes/assign_storage.cpp passes/relax.cpp passes/rewrite.cpp passes/simplify.cpp
-          passes/transposes.cpp passes/update_in_place.cpp passes/widen.cpp
+          passes/split_totals.cpp passes/transposes.cpp passes/update_in_place.cpp passes/widen.cpp
   PUBLIC kfuse_reference)
 
 kfuse_library(kfuse_dispatch
@@ -26,20 +26,21 @@ kfuse_library(kfuse_dispatch
 
 kfuse_library(kfuse_schedule
   SOURCES schedule/crossed.cpp schedule/describe.cpp schedule/flatten.cpp schedule/limits.cpp
-          schedule/parameters.cpp schedule/pointwise.cpp schedule/rewrites.cpp schedule/rows.cpp
-          schedule/scatter.cpp schedule/schedule.cpp schedule/sweeps.cpp schedule/transfers.cpp
-          schedule/vectorize.cpp
+          schedule/overwrites.cpp schedule/parameters.cpp schedule/pointwise.cpp schedule/rewrites.cpp
+          schedule/rows.cpp schedule/scatter.cpp schedule/schedule.cpp schedule/sweeps.cpp
+          schedule/transfers.cpp schedule/vectorize.cpp
   PUBLIC kfuse_ir)
 
 kfuse_library(kfuse_fusion
   SOURCES fusion/anchors.cpp fusion/axis_transform.cpp fusion/bundles.cpp fusion/dependences.cpp
-          fusion/lower.cpp fusion/merge.cpp fusion/pattern.cpp fusion/planner.cpp fusion/recipe.cpp
-          fusion/recipe_text.cpp fusion/site.cpp
+          fusion/lineup.cpp fusion/lower.cpp fusion/merge.cpp fusion/pattern.cpp fusion/planner.cpp
+          fusion/recipe.cpp fusion/recipe_text.cpp fusion/site.cpp fusion/timeline.cpp
   PUBLIC kfuse_schedule
   PRIVATE kfuse_source)
 
 kfuse_library(kfuse_compiler
-  SOURCES pipeline.cpp program/fused_steps.cpp program/memory.cpp
+  SOURCES pipeline.cpp program/fused_steps.cpp program/in_place.cpp program/memory.cpp
+          program/program.cpp
   PUBLIC kfuse_dispatch kfuse_fusion)
 
 add_subdirectory(explain)

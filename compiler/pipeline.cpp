@@ -53,6 +53,7 @@ absl::StatusOr<Program> compile(Graph graph, const CompileOptions& options, Stag
   graph = after("widen arithmetic", widen_arithmetic(std::move(graph), options.numerics));
   graph = after("simplify", simplify(graph));
   graph = after("relax", relax(graph, options.numerics));
+  graph = after("split totals", split_totals(std::move(graph)));
   graph = after("update in place", update_in_place(std::move(graph)));
   graph = after("assign storage", assign_storage(graph));
   times.lap("simplify");
@@ -60,18 +61,20 @@ absl::StatusOr<Program> compile(Graph graph, const CompileOptions& options, Stag
   KFUSE_ASSIGN_OR_RETURN(FusionPlan plan, plan_fusion(graph, options.target));
   times.lap("fuse");
 
+  const auto heirs = find_heirs(graph);
   Program program{std::move(graph)};
   for (const auto& planned : plan.steps) {
     if (const auto* recipe = std::get_if<Recipe>(&planned)) {
       KFUSE_ASSIGN_OR_RETURN(
           std::vector<Step> steps,
-          fused_steps(program.graph, *recipe, options.target, options.numerics, times));
+          fused_steps(program.graph, *recipe, heirs, options.target, options.numerics, times));
       std::ranges::move(steps, std::back_inserter(program.steps));
     } else {
       program.steps.push_back(external_step(program.graph, std::get<NodeId>(planned)));
     }
     if (trace != nullptr) trace->origins.resize(program.steps.size(), &planned - plan.steps.data());
   }
+  write_in_place(program, options.target);
   plan_memory(program, options.target);
   times.lap("schedule");
   if (trace != nullptr) trace->fusion = std::move(plan);

@@ -82,9 +82,10 @@ class _Counter:
 
     def around_plan(self, run: Callable[..., Any]) -> Callable[..., Any]:
         def counted(launcher: Any, arguments: list[Any]) -> Any:
+            symbols = tuple(launcher.symbols(arguments))
             results = run(launcher, arguments)
             if launcher.executable is not None:
-                self.plans[launcher.executable, tuple(launcher.symbols(arguments))] += 1
+                self.plans[launcher.executable, symbols] += 1
             return results
 
         return counted

@@ -47,14 +47,18 @@ absl::StatusOr<int64_t> scale(int64_t count, int64_t width) {
   return out_of_range("{} elements of {} bytes do not fit 64 bits", count, width);
 }
 
-absl::StatusOr<Layout> place_buffer(const Buffer& buffer, const Binding& binding) {
+absl::StatusOr<Layout> place_buffer(const Plan& plan, const Buffer& buffer,
+                                    const Binding& binding) {
   KFUSE_ASSIGN_OR_RETURN(
       Layout layout, evaluate_layout(buffer.dtype, buffer.shape, buffer.strides, binding.sizes));
   if (buffer.storage == Storage::kConstant) {
     KFUSE_RETURN_IF_ERROR(check_range(0, layout.bytes, std::ssize(buffer.data)));
   } else if (buffer.storage == Storage::kWorkspace) {
     const int64_t offset = binding.sizes[buffer.workspace_offset];
-    KFUSE_RETURN_IF_ERROR(check_range(offset, layout.bytes, binding.workspace_bytes));
+    const int64_t lasting =
+        std::min(binding.sizes[plan.lasting_workspace_bytes], binding.workspace_bytes);
+    KFUSE_RETURN_IF_ERROR(
+        check_range(offset, layout.bytes, buffer.is_acquired ? binding.workspace_bytes : lasting));
     if (offset % buffer.alignment != 0) {
       return invalid_argument("its offset, {}, is not a multiple of {}", offset, buffer.alignment);
     }
@@ -274,7 +278,7 @@ absl::StatusOr<Binding> bind_symbols(const Plan& plan, std::span<const int64_t> 
     return invalid_argument("the workspace would have {} bytes", binding.workspace_bytes);
   }
   for (BufferId id = 0; id < plan.buffers.size(); ++id) {
-    absl::StatusOr<Layout> layout = place_buffer(plan.buffers[id], binding);
+    absl::StatusOr<Layout> layout = place_buffer(plan, plan.buffers[id], binding);
     if (!layout.ok()) return with_context(layout.status(), describe_buffer(plan, id));
     binding.layouts.push_back(*std::move(layout));
   }

@@ -31,8 +31,14 @@ class Framework {
 
   // May itself run plans, this one included.
   virtual absl::Status perform(const ExternalCall& call) = 0;
-  // No later step reads this result.
+  // No later step reads this result, or this buffer that a step frees.
   virtual void release(BufferId buffer) = 0;
+
+  // Whether it provides each buffer that a step acquires, and hears of each that a step frees. A
+  // call then gives only the lasting start of the workspace, and no output that is acquired.
+  virtual bool allocates() const { return false; }
+  // A multiple of kWorkspaceAlignment, or else the run fails.
+  virtual Address allocate(BufferId /*buffer*/) { return 0; }
 };
 
 struct Simulation;
@@ -61,7 +67,7 @@ class Executable {
   virtual const Plan& plan() const = 0;
 
   // Checks the symbols' ranges, the addresses' alignment, and that no input overlaps one that is
-  // UPDATED (FAILED_PRECONDITION, before any step), and performs the steps. On `cuda` that only
+  // written (FAILED_PRECONDITION, before any step), and performs the steps. On `cuda` that only
   // enqueues them, and once the thread has run a plan as large, allocates nothing; but a host step
   // waits for the stream. It begins with check_indices.
   virtual absl::Status run(const Call& call) const = 0;

@@ -62,7 +62,8 @@ absl::StatusOr<Buffer> flatten(const v1::Buffer& buffer) {
                 .strides = flatten_ids(buffer.strides()),
                 .alignment = *dtype == DType::kOpaque ? 1 : buffer.alignment(),
                 .workspace_offset = buffer.workspace_offset(),
-                .data = buffer.data()};
+                .data = buffer.data(),
+                .is_overwritten = buffer.overwritten()};
 }
 
 absl::StatusOr<Launch> flatten(const v1::Launch& launch) {
@@ -110,7 +111,9 @@ std::vector<Window> flatten(const google::protobuf::RepeatedPtrField<v1::Window>
 }
 
 absl::StatusOr<Step> flatten(const v1::Step& step) {
-  Step flat{.releases = flatten_ids(step.releases())};
+  Step flat{.releases = flatten_ids(step.releases()),
+            .acquires = flatten_ids(step.acquires()),
+            .frees = flatten_ids(step.frees())};
   if (step.has_launch()) {
     KFUSE_ASSIGN_OR_RETURN(flat.action, flatten(step.launch()));
   } else if (step.has_choice()) {
@@ -155,7 +158,10 @@ absl::StatusOr<Plan> flatten_and_verify(const v1::Plan& message) {
             .arch = message.arch(),
             .inputs = flatten_ids(message.inputs()),
             .outputs = flatten_ids(message.outputs()),
-            .workspace_bytes = message.workspace_bytes()};
+            .workspace_bytes = message.workspace_bytes(),
+            .lasting_workspace_bytes = message.has_lasting_workspace_bytes()
+                                           ? message.lasting_workspace_bytes()
+                                           : message.workspace_bytes()};
   for (const v1::SymbolRange& range : message.symbols()) {
     plan.symbols.push_back({range.min(), range.max()});
   }
@@ -165,6 +171,11 @@ absl::StatusOr<Plan> flatten_and_verify(const v1::Plan& message) {
   KFUSE_RETURN_IF_ERROR(flatten_each(message.sizes(), "size", plan.sizes));
   KFUSE_RETURN_IF_ERROR(flatten_each(message.buffers(), "buffer", plan.buffers));
   KFUSE_RETURN_IF_ERROR(flatten_each(message.steps(), "step", plan.steps));
+  for (const Step& step : plan.steps) {
+    for (const BufferId id : step.acquires) {
+      if (id < plan.buffers.size()) plan.buffers[id].is_acquired = true;
+    }
+  }
   KFUSE_RETURN_IF_ERROR(verify(plan));
   if (plan.symbols.empty()) KFUSE_RETURN_IF_ERROR(bind_symbols(plan, {}).status());
   return plan;

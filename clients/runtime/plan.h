@@ -58,6 +58,9 @@ struct Buffer {
   uint32_t alignment = 1;
   SizeId workspace_offset = 0;
   std::string data;
+  bool is_overwritten = false;
+  // Whether some step acquires it.
+  bool is_acquired = false;
 };
 
 struct Kernel {
@@ -136,6 +139,8 @@ struct External {
 struct Step {
   std::variant<Launch, Memset, Memcpy, External, Choice, MatrixProduct, Host> action;
   std::vector<BufferId> releases;
+  std::vector<BufferId> acquires;
+  std::vector<BufferId> frees;
 };
 
 struct Plan {
@@ -147,6 +152,7 @@ struct Plan {
   std::vector<BufferId> inputs;
   std::vector<BufferId> outputs;
   SizeId workspace_bytes = 0;
+  SizeId lasting_workspace_bytes = 0;
   std::vector<Kernel> kernels;
   std::vector<Step> steps;
 

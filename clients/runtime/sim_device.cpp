@@ -131,7 +131,8 @@ class SimQueue final : public Queue {
  private:
   sim::Access access_to(BufferId id) const {
     const Storage storage = plan_.buffers[id].storage;
-    if (storage == Storage::kUpdated) return sim::Access::kInitialized;
+    if (storage == Storage::kUpdated || plan_.buffers[id].is_overwritten)
+      return sim::Access::kInitialized;
     const bool is_writable = storage == Storage::kOutput || storage == Storage::kWorkspace;
     return is_writable ? sim::Access::kUnwritten : sim::Access::kReadOnly;
   }

@@ -30,7 +30,12 @@ struct Scratch {
 class Run {
  public:
   Run(const Plan& plan, const Call& call, Queue& queue, Scratch& scratch)
-      : plan_(plan), call_(call), queue_(queue), scratch_(scratch), frame_(scratch.frame) {}
+      : plan_(plan),
+        call_(call),
+        queue_(queue),
+        scratch_(scratch),
+        frame_(scratch.frame),
+        is_allocating_(call.framework != nullptr && call.framework->allocates()) {}
 
   absl::Status perform_all(const Constants& constants) {
     KFUSE_RETURN_IF_ERROR(check_call());
@@ -42,16 +47,33 @@ class Run {
     KFUSE_RETURN_IF_ERROR(place_tensors(plan_.outputs, call_.outputs));
     KFUSE_RETURN_IF_ERROR(place_workspace());
     for (const Step& step : plan_.steps) {
-      const absl::Status status =
-          std::visit([this](const auto& action) { return this->perform(action); }, step.action);
-      if (!status.ok()) return step_failure(status);
-      for (const BufferId buffer : step.releases) call_.framework->release(buffer);
+      if (const absl::Status status = perform_step(step); !status.ok()) return step_failure(status);
       ++step_;
     }
     return absl::OkStatus();
   }
 
  private:
+  absl::Status perform_step(const Step& step) {
+    if (is_allocating_) {
+      for (const BufferId id : step.acquires) KFUSE_RETURN_IF_ERROR(acquire(id));
+    }
+    KFUSE_RETURN_IF_ERROR(
+        std::visit([this](const auto& action) { return this->perform(action); }, step.action));
+    for (const BufferId id : step.releases) call_.framework->release(id);
+    if (is_allocating_) {
+      for (const BufferId id : step.frees) call_.framework->release(id);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status acquire(BufferId id) {
+    const Address address = call_.framework->allocate(id);
+    if (address % kWorkspaceAlignment == 0) return place(id, address);
+    return absl::AbortedError(
+        fmt::format("the framework did not allocate {}", describe_buffer(plan_, id)));
+  }
+
   absl::Status check_call() const {
     if (call_.inputs.size() != plan_.inputs.size() ||
         call_.outputs.size() != plan_.outputs.size()) {
@@ -93,7 +115,8 @@ class Run {
 
   absl::Status place_tensors(std::span<const BufferId> ids, std::span<const Address> addresses) {
     for (size_t i = 0; i < ids.size(); ++i) {
-      if (plan_.buffers[ids[i]].storage == Storage::kExternal) continue;
+      const Buffer& buffer = plan_.buffers[ids[i]];
+      if (buffer.storage == Storage::kExternal || (is_allocating_ && buffer.is_acquired)) continue;
       KFUSE_RETURN_IF_ERROR(place(ids[i], addresses[i]));
     }
     return absl::OkStatus();
@@ -101,16 +124,20 @@ class Run {
 
   bool is_updated(BufferId id) const { return plan_.buffers[id].storage == Storage::kUpdated; }
 
+  bool is_written(BufferId input) const {
+    return is_updated(input) || plan_.buffers[input].is_overwritten;
+  }
+
   absl::Status check_updated_buffers() {
-    bool has_any = false;
     for (size_t i = 0; i < plan_.outputs.size(); ++i) {
       const BufferId id = plan_.outputs[i];
       if (!is_updated(id) || !has_bytes(plan_.buffers[id])) continue;
-      has_any = true;
       if (call_.outputs[i] == frame_.addresses[id]) continue;
       return invalid_argument("output {} is {} updated in place, and must have its address", i,
                               describe_buffer(plan_, id));
     }
+    const bool has_any =
+        std::ranges::any_of(plan_.inputs, [&](BufferId id) { return is_written(id); });
     return has_any ? check_updated_lie_apart() : absl::OkStatus();
   }
 
@@ -133,7 +160,7 @@ class Run {
     // Nothing so far overlaps an updated input, so one that reaches this far is the furthest.
     InputSpan furthest;
     for (const InputSpan& span : scratch_.spans) {
-      if (span.start < furthest.end && (is_updated(span.buffer) || is_updated(furthest.buffer))) {
+      if (span.start < furthest.end && (is_written(span.buffer) || is_written(furthest.buffer))) {
         return failed_precondition("{} overlaps {}, and the plan updates one of them in place",
                                    describe_buffer(plan_, span.buffer),
                                    describe_buffer(plan_, furthest.buffer));
@@ -144,7 +171,8 @@ class Run {
   }
 
   absl::Status place_workspace() {
-    const int64_t bytes = frame_.sizes[plan_.workspace_bytes];
+    const int64_t bytes =
+        frame_.sizes[is_allocating_ ? plan_.lasting_workspace_bytes : plan_.workspace_bytes];
     if (bytes != 0 && (call_.workspace == 0 || call_.workspace % kWorkspaceAlignment != 0)) {
       return invalid_argument("the plan needs {} bytes of workspace at a multiple of {}, not {:#x}",
                               bytes, kWorkspaceAlignment, call_.workspace);
@@ -269,6 +297,7 @@ class Run {
   Queue& queue_;
   Scratch& scratch_;
   Frame& frame_;
+  const bool is_allocating_;
   uint32_t step_ = 0;
 };
 

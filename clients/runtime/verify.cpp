@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <span>
+#include <utility>
 
 #include "clients/runtime/host_program.h"
 #include "support/status.h"
@@ -21,12 +22,18 @@ absl::Status check_index(std::string_view noun, int64_t index, size_t count) {
 
 class Verifier {
  public:
-  explicit Verifier(const Plan& plan) : plan_(plan), lives_(plan.buffers.size()) {}
+  explicit Verifier(const Plan& plan) : plan_(plan), lives_(plan.buffers.size()) {
+    std::ranges::transform(plan.buffers, lives_.begin(), [](const Buffer& buffer) {
+      return buffer.storage == Storage::kExternal || buffer.is_acquired ? Life::kAwaited
+                                                                        : Life::kLive;
+    });
+  }
 
   absl::Status check_plan() {
     KFUSE_RETURN_IF_ERROR(check_each("symbol", plan_.symbols));
     KFUSE_RETURN_IF_ERROR(check_each("size", plan_.sizes));
     KFUSE_RETURN_IF_ERROR(with_context(check_size(plan_.workspace_bytes), "the workspace"));
+    KFUSE_RETURN_IF_ERROR(with_context(check_size(plan_.lasting_workspace_bytes), "the workspace"));
     KFUSE_RETURN_IF_ERROR(check_each("buffer", plan_.buffers));
     KFUSE_RETURN_IF_ERROR(check_interface());
     KFUSE_RETURN_IF_ERROR(check_each("kernel", plan_.kernels));
@@ -38,7 +45,7 @@ class Verifier {
   }
 
  private:
-  // Of an EXTERNAL buffer, at the step that is being checked.
+  // Of a buffer, at the step that is being checked.
   enum class Life { kAwaited, kLive, kReleased };
 
   template <typename Item>
@@ -67,9 +74,7 @@ class Verifier {
 
   absl::Status check_live(BufferId id) const {
     KFUSE_RETURN_IF_ERROR(check_buffer(id));
-    if (plan_.buffers[id].storage != Storage::kExternal || lives_[id] == Life::kLive) {
-      return absl::OkStatus();
-    }
+    if (lives_[id] == Life::kLive) return absl::OkStatus();
     return invalid_argument("{} has {}", describe_buffer(plan_, id),
                             lives_[id] == Life::kAwaited ? "not been made" : "been released");
   }
@@ -83,7 +88,7 @@ class Verifier {
   absl::Status check_writable(BufferId id) const {
     KFUSE_RETURN_IF_ERROR(check_buffer(id));
     const Storage storage = plan_.buffers[id].storage;
-    if (storage == Storage::kOutput || storage == Storage::kWorkspace) return absl::OkStatus();
+    if (storage == Storage::kOutput || storage == Storage::kWorkspace) return check_live(id);
     return invalid_argument("{} may not be written", describe_buffer(plan_, id));
   }
 
@@ -136,6 +141,9 @@ class Verifier {
     if (buffer.dtype == DType::kOpaque && (!is_frameworks || !buffer.shape.empty())) {
       return invalid_argument("an opaque value is an input or an external result, with no shape");
     }
+    if (buffer.is_overwritten && !is_frameworks) {
+      return invalid_argument("only an input or an external result is marked as overwritten");
+    }
     const bool in_workspace = buffer.storage == Storage::kWorkspace;
     if ((in_workspace && buffer.alignment > kWorkspaceAlignment) ||
         (buffer.storage == Storage::kConstant && buffer.alignment > kConstantAlignment)) {
@@ -152,12 +160,25 @@ class Verifier {
   }
 
   absl::Status check(const Step& step) {
+    for (const BufferId id : step.acquires) {
+      KFUSE_RETURN_IF_ERROR(check_buffer(id));
+      if (std::exchange(lives_[id], Life::kLive) != Life::kAwaited || !check_writable(id).ok()) {
+        return invalid_argument("{} cannot be acquired", describe_buffer(plan_, id));
+      }
+    }
     KFUSE_RETURN_IF_ERROR(
         std::visit([this](const auto& action) { return this->check(action); }, step.action));
     for (const BufferId id : step.releases) {
       KFUSE_RETURN_IF_ERROR(check_live(id));
       if (plan_.buffers[id].storage != Storage::kExternal) {
         return invalid_argument("{} cannot be released", describe_buffer(plan_, id));
+      }
+      lives_[id] = Life::kReleased;
+    }
+    for (const BufferId id : step.frees) {
+      KFUSE_RETURN_IF_ERROR(check_live(id));
+      if (plan_.buffers[id].storage != Storage::kInput && !plan_.buffers[id].is_acquired) {
+        return invalid_argument("{} cannot be freed", describe_buffer(plan_, id));
       }
       lives_[id] = Life::kReleased;
     }

@@ -75,8 +75,9 @@ class Converter {
       if (output.overwrites != kAbsent) heirs[output.overwrites] = k;
     }
     for (const auto& [type, layout] : source_.inputs) {
+      const size_t k = values_.size();
       values_.push_back(
-          {builder_.input(type, layout, heirs[values_.size()]).id(), &layout.strides});
+          {builder_.input(type, layout, heirs[k], source_.is_donated[k]).id(), &layout.strides});
     }
     for (const auto& constant : source_.constants)
       values_.push_back({builder_.constant(constant).id()});
@@ -158,6 +159,8 @@ std::vector<NodeId> leave_to_framework(Builder& builder, const SourceNode& node,
                                        absl::FunctionRef<Conversion::Value(ValueId)> input) {
   ExternalCall call{node.op, node.attributes, {}, node.has_effects, std::string(reason)};
   call.is_smooth = aten::is_library_op(node.op);
+  call.donates_results = node.donates_results;
+  call.timing = aten::timing_of(node.op);
   Operands operands;
   for (const ValueId id : node.inputs) {
     if (id == kAbsent) continue;

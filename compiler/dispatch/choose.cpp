@@ -21,15 +21,19 @@ struct Task {
   DType dtype = DType::kBool;
   double operations = 0;
   std::optional<NodeId> contraction;  // Its External node.
-  std::vector<Fit> fits;              // Empty if there is nothing to decide.
+  double widening_ns = 0;
+  std::vector<Fit> fits;  // Empty if there is nothing to decide.
 };
 
 // A graph of aten ops comes from a running PyTorch, whose libraries are tuned and loaded already.
+// They cannot read quantised weights, so for those a generated kernel competes.
 std::span<const Place> default_places(const SourceNode& node, const Task& task) {
   static constexpr Place kOnGpu[] = {{Place::Target::kGpu}};
   static constexpr Place kInFramework[] = {{Place::Target::kFramework}};
+  static constexpr Place kInEither[] = {{Place::Target::kFramework}, {Place::Target::kKernels}};
   const bool is_pytorchs = node.op.starts_with("aten.") && !node.result_types.empty();
-  return task.contraction && is_pytorchs ? kInFramework : kOnGpu;
+  if (!task.contraction || !is_pytorchs) return kOnGpu;
+  return task.widening_ns > 0 ? std::span<const Place>(kInEither) : kInFramework;
 }
 
 bool is_hosts(const Fit& fit) { return fit.candidate->performer == Performer::kHost; }
@@ -134,6 +138,7 @@ class Chooser {
         is_product ? std::span(second.shape).last(2).first(1) : std::span(second.shape).subspan(1);
     task.work = is_product ? Work::kProduct : Work::kConvolution;
     task.dtype = second.dtype;
+    if (is_product) task.widening_ns = widening_ns(graph_, *task.contraction);
     task.operations +=
         2 * typical_elements(summed) * typical_elements(graph_[*task.contraction + 1].type.shape);
   }
@@ -188,6 +193,7 @@ class Chooser {
         offer.conversion_ns += transfer_ns(node_of(id));
       }
     }
+    if (offer.performer != Performer::kKernel) offer.conversion_ns += task.widening_ns;
     if (offer.performer == Performer::kCublas) {
       offer.conversion_ns += costs_.around_cublas(*task.contraction, *fit.place.precision);
     } else if (offer.performer == Performer::kKernel) {

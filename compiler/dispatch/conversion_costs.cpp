@@ -15,6 +15,8 @@ constexpr double kMemoryBytesPerNs = 2e3;
 constexpr double kTransferNs = 1e4;
 constexpr double kBusBytesPerNs = 16;
 constexpr double kCastsPerNs = 1e4;
+// A smaller operand stays in the cache between the kernel that widens it and the library.
+constexpr double kLeastWidenedBytes = 1 << 18;
 
 double bytes_in(const Shape& shape, DType dtype) {
   return typical_elements(shape) * bytes_of(dtype);
@@ -50,7 +52,40 @@ bool suits_blas(const Graph& graph, const Viewed& viewed, const Type& type) {
          stacked_strides(type.shape, offset->strides);
 }
 
+// Of the given tensors from which a few views and pointwise ops compute the value.
+std::optional<double> source_bytes(const Graph& graph, NodeId id) {
+  constexpr int kMaxNodes = 32;
+  absl::flat_hash_set<NodeId> seen;
+  double bytes = 0;
+  for (std::vector<NodeId> pending = {id}; !pending.empty();) {
+    const Node& node = graph[pending.back()];
+    const bool is_new = seen.insert(pending.back()).second;
+    pending.pop_back();
+    if (!is_new) continue;
+    if (node.is<op::Input, op::Constant>()) bytes += bytes_in(node.type.shape, node.type.dtype);
+    if (!node.is<op::Input, op::Constant, op::Fill, op::View, op::Pointwise>() ||
+        seen.size() > kMaxNodes) {
+      return std::nullopt;
+    }
+    pending.insert(pending.end(), node.operands.begin(), node.operands.end());
+  }
+  return bytes;
+}
+
 }  // namespace
+
+double widening_ns(const Graph& graph, NodeId product) {
+  double ns = 0;
+  for (const NodeId operand : graph[product].operands) {
+    const NodeId base = look_through_views(graph, operand).base;
+    const double wide = bytes_in(graph[base].type.shape, graph[base].type.dtype);
+    const std::optional<double> narrow = source_bytes(graph, base);
+    if (narrow > 0.0 && *narrow < 0.75 * wide && wide >= kLeastWidenedBytes) {
+      ns += kLaunchNs + 2 * wide / kMemoryBytesPerNs;
+    }
+  }
+  return ns;
+}
 
 double typical_elements(std::span<const Expr> shape) {
   double elements = 1;

@@ -16,6 +16,10 @@ double transfer_ns(const Node& node);
 // Casting to a wider dtype and back inside a kernel.
 double fused_casts_ns(double operations);
 
+// Writing out a product's operands that are computed from narrower ones, as quantised weights are,
+// and reading them again. A generated kernel widens them in its registers.
+double widening_ns(const Graph& graph, NodeId product);
+
 // Is asked about contractions, by their External nodes, in the graph's order.
 class ConversionCosts {
  public:

@@ -103,7 +103,8 @@ class Comparison {
 
   std::optional<std::array<std::string, 2>> run() && {
     // Bound by position, so that a new field does not compile until it is compared.
-    const auto& [dialect_versions, symbols, inputs, constants, nodes, outputs] = a_.graph;
+    const auto& [dialect_versions, symbols, inputs, is_donated, constants, nodes, outputs] =
+        a_.graph;
     ask_graphs([](const SourceGraph& graph) {
       return fmt::format("has dialect versions {}", graph.dialect_versions);
     });
@@ -145,7 +146,9 @@ class Comparison {
 
   void compare_input(size_t k) {
     ask([&](const Side& side) {
-      return Answer{"input " + quote(side.names.inputs[k]), "is " + exactly(side.graph.inputs[k])};
+      return Answer{"input " + quote(side.names.inputs[k]),
+                    "is " + exactly(side.graph.inputs[k]) +
+                        (side.graph.is_donated[k] ? ", and is donated" : "")};
     });
   }
 
@@ -165,11 +168,11 @@ class Comparison {
     ask([&](const Side& side) { return op_of(side, k); });
     ask_nodes([](const SourceNode& node) {
       const auto& [op, inputs, outputs, attributes, types, external, has_effects, is_as_written,
-                   name] = node;
-      return fmt::format("has operands: {}, results: {}, declared types: {}{}{}{}", inputs.size(),
+                   donates_results, name] = node;
+      return fmt::format("has operands: {}, results: {}, declared types: {}{}{}{}{}", inputs.size(),
                          outputs, types.size(), external ? "; is external" : "",
-                         has_effects ? "; has effects" : "",
-                         is_as_written ? "; is as written" : "");
+                         has_effects ? "; has effects" : "", is_as_written ? "; is as written" : "",
+                         donates_results ? "; donates its results" : "");
     });
     ask_nodes([](const SourceNode& node) {
       std::vector<std::string_view> names;

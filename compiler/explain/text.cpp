@@ -83,6 +83,12 @@ std::string step_section(const Graph& graph, const StepSummary& summary, int num
     for (const ScheduledKernel& variant : launch->variants) {
       body += section("schedule", to_string(variant));
     }
+    const std::vector<KernelBuffer>& buffers = launch->variants.front().buffers;
+    for (const KernelBuffer& old : buffers) {
+      if (old.overwritten_by)
+        body += fmt::format("%{} takes the place of %{}\n", buffers[*old.overwritten_by].node,
+                            old.node);
+    }
   }
   return section(fmt::format("Step {}: {}", number, summary.kind), body);
 }
@@ -106,6 +112,24 @@ std::string refusals_section(std::span<const Refusal> refusals,
   return section("Not fused", body);
 }
 
+// The largest first, at typical sizes.
+std::string peak_lines(const Program& program) {
+  constexpr size_t kMaxListed = 10;
+  const auto bytes_in = [&](NodeId id) { return buffer_bytes(program.graph[id]); };
+  std::vector<NodeId> live = program.peak.buffers;
+  std::ranges::stable_sort(live, std::greater(), [&](NodeId id) { return estimate(bytes_in(id)); });
+  Expr total;
+  std::string list;
+  for (size_t k = 0; k < live.size(); ++k) {
+    total += bytes_in(live[k]);
+    if (k < kMaxListed)
+      list += fmt::format("%{}, {}\n", live[k], to_string(program.graph[live[k]].type));
+  }
+  if (live.size() > kMaxListed) list += fmt::format("and {} more\n", live.size() - kMaxListed);
+  const std::string when = live.empty() ? "" : fmt::format(", in step {}", program.peak.step + 1);
+  return fmt::format("peak: {} bytes{}\n{}", to_string(total), when, indented(list));
+}
+
 std::string memory_section(const Compilation& compilation, std::span<const StepSummary> steps) {
   const UnfusedCost before = unfused_cost(compilation.trace.passes.front().result);
   Expr after;
@@ -115,7 +139,8 @@ std::string memory_section(const Compilation& compilation, std::span<const StepS
                                        "workspace: {} bytes\n",
                                        to_string(before.bytes), counted(before.steps, "step"),
                                        to_string(after), counted(std::ssize(steps), "step"),
-                                       to_string(compilation.program.workspace_bytes)));
+                                       to_string(compilation.program.workspace_bytes)) +
+                               peak_lines(compilation.program));
 }
 
 }  // namespace

@@ -1,9 +1,12 @@
 #include "compiler/fusion/bundles.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
-#include <deque>
+#include <list>
 
 #include "compiler/fusion/costs.h"
+#include "compiler/fusion/lineup.h"
 #include "compiler/schedule/schedule.h"
 #include "compiler/schedule/transfers.h"
 #include "support/status.h"
@@ -13,100 +16,135 @@ namespace {
 
 // A group is offered to only so many of the latest bundles, which keeps this pass linear.
 constexpr size_t kOpenBundles = 8;
-// Temporaries that were alive one after another are now alive together.
-constexpr int64_t kMaxTemporaryBytes = 64 << 20;
 
 struct Bundle {
   Group* leader;
-  KernelSize size;
+  absl::flat_hash_set<PartForm> forms;
+  KernelSize size;  // Of one part of each form.
+  // Buffers by their nodes, and symbol k as ~k.
+  absl::flat_hash_set<int> parameters;
   int64_t bytes = 0;
-  int64_t temporary_bytes = 0;
-  bool has_equal_loops = true;
+  bool has_equal_rows = true;
 };
 
-Bundle bundle_of(Group& group, const std::vector<bool>& is_temporary) {
-  Bundle bundle{&group, group.pattern.size()};
+const std::vector<NodeId>& stored_by(const Group& group) {
+  return std::get<recipe::Return>(group.recipe.back()).stored;
+}
+
+absl::flat_hash_set<int> parameters_of(const Kernel& kernel) {
+  absl::flat_hash_set<int> parameters;
+  for (const KernelBuffer& buffer : kernel.buffers) parameters.insert(buffer.node);
+  const auto add_symbols = [&](const Expr& expr) {
+    for_each_atom(expr, [&](const Atom& atom) {
+      if (atom.kind == Atom::Kind::kSymbol) parameters.insert(~atom.id);
+    });
+  };
+  std::ranges::for_each(kernel.parts[0].loops.extents, add_symbols);
+  for (const Instruction& x : kernel.parts[0].body) {
+    add_symbols(x.index);
+    std::ranges::for_each(x.guard, add_symbols);
+  }
+  return parameters;
+}
+
+Bundle bundle_of(Group& group, const Kernel& kernel) {
   const Pattern& pattern = group.pattern;
+  Bundle bundle{
+      &group, {PartForm(kernel.parts[0], kernel.buffers)}, pattern.size(), parameters_of(kernel)};
   const auto count = [&](NodeId node, int64_t sites) {
     const Type& type = pattern.graph()[node].type;
-    const int64_t whole = typical_bytes(type);
     const int64_t moved = typical_bytes({type.dtype, {volume(pattern.loops().extents) * sites}});
-    bundle.bytes = saturating_add(bundle.bytes, std::min(whole, moved));
-    if (is_temporary[node]) bundle.temporary_bytes = saturating_add(bundle.temporary_bytes, whole);
+    bundle.bytes = saturating_add(bundle.bytes, std::min(typical_bytes(type), moved));
   };
   for (const auto& [node, elements] : pattern.reads()) {
     if (!pattern.nests().contains(node)) count(node, std::ssize(elements));
   }
-  for (const NodeId node : std::get<recipe::Return>(group.recipe.back()).stored) count(node, 1);
+  for (const NodeId node : stored_by(group)) count(node, 1);
   return bundle;
 }
 
-Bundle joined(const Bundle& a, const Bundle& b) {
-  const Loops& first = a.leader->pattern.loops();
-  const Loops& second = b.leader->pattern.loops();
-  return {a.leader, a.size + b.size, saturating_add(a.bytes, b.bytes),
-          saturating_add(a.temporary_bytes, b.temporary_bytes),
-          a.has_equal_loops && first.extents == second.extents && first.reduced == second.reduced};
+// Each of these takes a bundle, and a newcomer of one part.
+
+KernelSize joint_size(const Bundle& bundle, const Bundle& part) {
+  return bundle.forms.contains(*part.forms.begin()) ? bundle.size : bundle.size + part.size;
+}
+
+bool keeps_equal_rows(const Bundle& bundle, const Bundle& part) {
+  return bundle.has_equal_rows &&
+         bundle.leader->pattern.loops().row_length() == part.leader->pattern.loops().row_length();
 }
 
 // Every part runs with the registers and the threads of the most demanding, which reductions are.
 // That matters only to parts that take longer than a launch.
-bool is_worthwhile(const Bundle& bundle, const Target& target) {
-  const bool has_rows = bundle.size.reductions + bundle.size.scans > 0;
-  return fits_a_kernel(bundle.size).ok() && bundle.temporary_bytes <= kMaxTemporaryBytes &&
-         (!has_rows || bundle.has_equal_loops || bundle.bytes <= target.launch_bytes);
+bool is_worthwhile(const Bundle& bundle, const Bundle& part, const Target& target) {
+  const KernelSize size = joint_size(bundle, part);
+  const auto is_new = [&](int parameter) { return !bundle.parameters.contains(parameter); };
+  return fits_a_kernel(size).ok() &&
+         std::ssize(bundle.parameters) + std::ranges::count_if(part.parameters, is_new) <=
+             kMaxParameters &&
+         (size.reductions + size.scans == 0 || keeps_equal_rows(bundle, part) ||
+          saturating_add(bundle.bytes, part.bytes) <= target.launch_bytes);
 }
 
-// Whether the group has something better than a part: a launch made for its rows, or no kernel.
-absl::StatusOr<bool> stays_alone(const Group& group, const Target& target) {
+void take_in(Bundle& bundle, Bundle part) {
+  bundle.size = joint_size(bundle, part);
+  bundle.has_equal_rows = keeps_equal_rows(bundle, part);
+  bundle.forms.merge(part.forms);
+  bundle.parameters.merge(part.parameters);
+  bundle.bytes = saturating_add(bundle.bytes, part.bytes);
+  std::ranges::move(std::exchange(part.leader->recipe, {}),
+                    std::back_inserter(bundle.leader->recipe));
+}
+
+// A group as a bundle, unless it has something better than a part: a launch made for its rows, or
+// no kernel.
+absl::StatusOr<std::optional<Bundle>> as_part(Group& group, const Target& target) {
   // Any part holds a row this short, which spares most groups from being scheduled twice.
   constexpr int64_t kShortRow = 256;
   const Pattern& pattern = group.pattern;
   const std::optional<int64_t> length = pattern.loops().row_length().constant();
-  if (!length || group.is_crossed || !pattern.can_share_loops().ok()) return true;
-  const auto computes = [&](const Pattern::Element& element) {
-    const Node& node = pattern.graph()[element.node];
-    return !element.is_read && !node.is<op::Fill, op::View, op::Store>() &&
-           !node.applies(Primitive::kBitCast);
-  };
-  if (*length <= kShortRow && std::ranges::any_of(pattern.elements(), computes)) return false;
+  if (!length || group.is_crossed || !pattern.can_share_loops().ok()) return std::nullopt;
   Kernel kernel;
-  KFUSE_RETURN_IF_ERROR(
-      lower(pattern, std::get<recipe::Return>(group.recipe.back()).stored, kernel));
-  return pattern.loops().reduced == 0 ? as_transfers(kernel).has_value()
-                                      : !can_share_launch(kernel, target);
+  KFUSE_RETURN_IF_ERROR(lower(pattern, stored_by(group), kernel));
+  const bool stays_alone = pattern.loops().reduced == 0
+                               ? !group.stores_heir && as_transfers(kernel)
+                               : *length > kShortRow && !can_share_launch(kernel, target);
+  if (stays_alone) return std::nullopt;
+  return bundle_of(group, kernel);
 }
 
 }  // namespace
 
-absl::Status bundle_groups(const Graph& graph, const Target& target, std::span<Group* const> groups,
-                           Dependences& dependences) {
-  std::vector<bool> is_temporary(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    is_temporary[id] = !graph[id].is<op::Input, op::Constant>();
-  }
-  for (const Output& output : graph.outputs) is_temporary[output.node] = false;
-
-  std::deque<Bundle> open;  // The latest first.
-  for (Group* group : groups) {
-    KFUSE_ASSIGN_OR_RETURN(const bool is_alone, stays_alone(*group, target));
-    if (is_alone) continue;
-    Bundle bundle = bundle_of(*group, is_temporary);
-    for (auto other = open.begin(); other != open.end(); ++other) {
-      const Bundle both = joined(*other, bundle);
-      if (is_worthwhile(both, target) &&
-          dependences.merge_independent(both.leader->name, group->name).ok()) {
-        std::ranges::move(std::exchange(group->recipe, {}),
-                          std::back_inserter(both.leader->recipe));
-        bundle = both;
-        open.erase(other);
-        break;
-      }
+// The bundle that runs first is asked first, so that a chain of k steps for each of many tensors
+// becomes k bundles.
+absl::StatusOr<std::vector<NodeId>> bundle_groups(const Graph& graph, const Target& target,
+                                                  std::span<const std::unique_ptr<Group>> groups,
+                                                  std::vector<TimedStep> steps) {
+  // A plan that holds next to nothing may still gather its scalars.
+  Lineup lineup(graph, steps, peak_of(graph, steps) + target.large_buffer_bytes / 4);
+  std::list<Bundle> open;  // The one that grew last comes first.
+  for (TimedStep& step : steps) {
+    Group* const group = groups[step.name].get();
+    lineup.append(std::move(step));
+    if (group == nullptr) continue;
+    KFUSE_ASSIGN_OR_RETURN(std::optional<Bundle> part, as_part(*group, target));
+    if (!part) continue;
+    std::vector<std::list<Bundle>::iterator> hosts;
+    for (auto host = open.begin(); host != open.end(); ++host) {
+      if (is_worthwhile(*host, *part, target)) hosts.push_back(host);
     }
-    open.push_front(bundle);
-    if (open.size() > kOpenBundles) open.pop_back();
+    std::ranges::sort(hosts, {}, [&](auto host) { return lineup.position(host->leader->name); });
+    const auto joined = std::ranges::find_if(
+        hosts, [&](auto host) { return lineup.join_last_to(host->leader->name); });
+    if (joined != hosts.end()) {
+      take_in(**joined, *std::move(part));
+      open.splice(open.begin(), open, *joined);
+    } else {
+      open.push_front(*std::move(part));
+      if (open.size() > kOpenBundles) open.pop_back();
+    }
   }
-  return absl::OkStatus();
+  return lineup.names();
 }
 
 }  // namespace kfuse

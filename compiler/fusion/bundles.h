@@ -2,19 +2,21 @@
 // share a launch. Their loops need not agree.
 #pragma once
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
+#include <memory>
 #include <vector>
 
-#include "compiler/fusion/dependences.h"
 #include "compiler/fusion/group.h"
+#include "compiler/fusion/timeline.h"
 
 namespace kfuse {
 
-// `groups` have their returns, stand in an order in which they can run, and are the vertices of
-// `dependences` that have their names. A group that joins another is merged into it there, and its
-// recipe moves to the end of the other's. Fails only on a fault of the compiler.
-absl::Status bundle_groups(const Graph& graph, const Target& target, std::span<Group* const> groups,
-                           Dependences& dependences);
+// `groups` have their returns, and stand at their names. The recipe of one that joins another moves
+// to the end of the other's. Gives the names of the steps that are left, in an order that holds no
+// more memory than that of `steps` did. Fails only on a fault of the compiler.
+absl::StatusOr<std::vector<NodeId>> bundle_groups(const Graph& graph, const Target& target,
+                                                  std::span<const std::unique_ptr<Group>> groups,
+                                                  std::vector<TimedStep> steps);
 
 }  // namespace kfuse

@@ -53,25 +53,55 @@ absl::Status Dependences::search(int start, int end, Edges edges, bool may_be_ne
   return absl::OkStatus();
 }
 
-absl::Status Dependences::merge(int host, int guest, bool may_be_neighbours) {
+void Dependences::swap_ranks(std::vector<int> earlier, int first, int second,
+                             std::vector<int> later) {
   const auto by_rank = [&](int vertex) { return rank(vertex); };
-  const auto [first, last] = std::ranges::minmax({host, guest}, {}, by_rank);
+  std::ranges::sort(earlier, {}, by_rank);
+  std::ranges::sort(later, {}, by_rank);
+  std::vector<int> moved = std::move(earlier);
+  moved.insert(moved.end(), {first, second});
+  moved.insert(moved.end(), later.begin(), later.end());
+  std::vector<int> ranks(moved.size());
+  std::ranges::transform(moved, ranks.begin(), by_rank);
+  std::ranges::sort(ranks);
+  for (size_t k = 0; k < moved.size(); ++k) vertices_[moved[k]].rank = ranks[k];
+}
+
+bool Dependences::try_to_order(int from, int to) {
+  if (rank(from) > rank(to)) {
+    std::vector<int> after;
+    std::vector<int> before;
+    if (!search(to, from, &Vertex::successors, false, after).ok() ||
+        !search(from, to, &Vertex::predecessors, false, before).ok()) {
+      return false;
+    }
+    swap_ranks(std::move(before), from, to, std::move(after));
+  }
+  add_edge(from, to);
+  return true;
+}
+
+void Dependences::reorder(std::span<const int> order) {
+  for (int k = 0; k < std::ssize(order); ++k) vertices_[order[k]].rank = k;
+}
+
+std::vector<int> Dependences::predecessors(int vertex) {
+  std::vector<int> found;
+  for (const int edge : vertices_[vertex].predecessors) {
+    if (find(edge) != vertex) found.push_back(find(edge));
+  }
+  std::ranges::sort(found);
+  found.erase(std::ranges::unique(found).begin(), found.end());
+  return found;
+}
+
+absl::Status Dependences::merge(int host, int guest) {
+  const auto [first, last] = std::ranges::minmax({host, guest}, {}, [&](int x) { return rank(x); });
   std::vector<int> after;
   std::vector<int> before;
-  KFUSE_RETURN_IF_ERROR(search(first, last, &Vertex::successors, may_be_neighbours, after));
-  KFUSE_RETURN_IF_ERROR(search(last, first, &Vertex::predecessors, may_be_neighbours, before));
-
-  // These vertices swap ranks among themselves: those that the pair needs take the lowest, those
-  // that need it the highest, and the pair the next after the former.
-  std::vector<int> ranks = {rank(first), rank(last)};
-  for (std::vector<int>* side : {&before, &after}) {
-    std::ranges::sort(*side, {}, by_rank);
-    std::ranges::transform(*side, std::back_inserter(ranks), by_rank);
-  }
-  std::ranges::sort(ranks);
-  for (size_t k = 0; k < before.size(); ++k) vertices_[before[k]].rank = ranks[k];
-  vertices_[host].rank = ranks[before.size()];
-  for (size_t k = 0; k < after.size(); ++k) vertices_[after[k]].rank = ranks[before.size() + 2 + k];
+  KFUSE_RETURN_IF_ERROR(search(first, last, &Vertex::successors, true, after));
+  KFUSE_RETURN_IF_ERROR(search(last, first, &Vertex::predecessors, true, before));
+  swap_ranks(std::move(before), host, guest, std::move(after));
 
   vertices_[guest].merged_into = host;
   for (const Edges edges : {&Vertex::successors, &Vertex::predecessors}) {

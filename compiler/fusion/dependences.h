@@ -3,6 +3,7 @@
 
 #include <absl/status/status.h>
 
+#include <span>
 #include <vector>
 
 namespace kfuse {
@@ -22,12 +23,16 @@ class Dependences {
 
   // Merges `guest` into `host`, unless a path between them leads through a third vertex. The search
   // for one is bounded, which keeps planning linear; if it gives up, the merge is refused too.
-  absl::Status merge(int host, int guest) { return merge(host, guest, true); }
-  // The same, unless there is any path between them.
-  absl::Status merge_independent(int host, int guest) { return merge(host, guest, false); }
+  absl::Status merge(int host, int guest);
+  // Adds an edge at any time, unless it would close a cycle or the search for one gives up.
+  bool try_to_order(int from, int to);
+  // Starts from another topological order of the vertices that have edges.
+  void reorder(std::span<const int> order);
 
   // Of a vertex that find() returns: lower ranks run first.
   int rank(int vertex) const { return vertices_[vertex].rank; }
+  // Of the same, without repeats.
+  std::vector<int> predecessors(int vertex);
 
  private:
   struct Vertex {
@@ -39,10 +44,12 @@ class Dependences {
   };
   using Edges = std::vector<int> Vertex::*;
 
-  absl::Status merge(int host, int guest, bool may_be_neighbours);
   // Collects what can be reached from `start` without passing the rank of `end`.
   absl::Status search(int start, int end, Edges edges, bool may_be_neighbours,
                       std::vector<int>& reached);
+
+  // Shares the ranks of these vertices out again, in this order. Each list keeps its own order.
+  void swap_ranks(std::vector<int> earlier, int first, int second, std::vector<int> later);
 
   std::vector<Vertex> vertices_;
   int searches_ = 0;

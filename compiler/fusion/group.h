@@ -14,7 +14,8 @@ struct Group {
   NodeId name;  // That of its pattern in its recipe.
   Pattern pattern;
   Recipe recipe;
-  bool is_crossed = false;  // See find_crossed_merge().
+  bool is_crossed = false;   // See find_crossed_merge().
+  bool stores_heir = false;  // See find_heirs().
 };
 
 // The first half of planning. Chooses the *anchors*, the nodes that get a nest of their own, and

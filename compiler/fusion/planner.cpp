@@ -5,6 +5,8 @@
 
 #include "compiler/fusion/bundles.h"
 #include "compiler/fusion/costs.h"
+#include "compiler/fusion/dependences.h"
+#include "compiler/fusion/timeline.h"
 #include "compiler/ir/window.h"
 #include "support/status.h"
 
@@ -30,11 +32,14 @@ class Planner {
       : graph_(graph),
         target_(target),
         groups_(std::move(groups)),
+        heirs_(find_heirs(graph)),
         readers_(graph.size()),
+        places_(graph.size()),
         dependences_(graph.size()) {}
 
   absl::StatusOr<FusionPlan> run() && {
     connect_steps();
+    place_anchors();
     std::vector<Candidate> candidates = find_candidates();
     for (int round = 0; round < kMaxRounds; ++round) {
       const size_t before = candidates.size();
@@ -45,14 +50,12 @@ class Planner {
     for (const Candidate& candidate : candidates)
       KFUSE_RETURN_IF_ERROR(try_crossed_merge(candidate));
 
-    std::vector<Group*> groups;
-    for (const NodeId id : steps_in_order()) {
-      if (groups_[id]) groups.push_back(&add_return(*groups_[id]));
-    }
-    KFUSE_RETURN_IF_ERROR(bundle_groups(graph_, target_, groups, dependences_));
+    put_readers_before_heirs();
+    KFUSE_ASSIGN_OR_RETURN(const std::vector<NodeId> order,
+                           bundle_groups(graph_, target_, groups_, finish_groups()));
 
     FusionPlan plan;
-    for (const NodeId id : steps_in_order()) {
+    for (const NodeId id : order) {
       if (groups_[id]) {
         plan.steps.emplace_back(std::move(groups_[id]->recipe));
       } else {
@@ -101,6 +104,56 @@ class Planner {
     }
   }
 
+  // Merges start from an order that holds little, and stay close to it.
+  void place_anchors() {
+    std::vector<NodeId> order;
+    int calls = 0;
+    for (const TimedStep& step : ordered_steps()) {
+      order.push_back(step.name);
+      calls += int{!step.is_kernel};
+      Place& place = places_[step.name] = {calls};
+      for (const NodeId id : step.buffers) {
+        if (graph_[id].is<op::Input, op::Constant>() && !may_be_overwritten(graph_, id)) continue;
+        place.bytes = std::max(place.bytes, typical_bytes(graph_[id].type));
+      }
+      if (step.is_kernel) groups_[step.name]->stores_heir = heirs_.contains(step.name);
+    }
+    dependences_.reorder(order);
+  }
+
+  // One of the two would move past external steps, and hold its buffers all the while.
+  bool costs_more_than_it_saves(const Candidate& candidate) const {
+    constexpr int kWorthOfTraffic = 4;
+    const Place& first = places_[candidate.first];
+    const Place& second = places_[candidate.second];
+    return first.calls_before != second.calls_before &&
+           std::min(first.bytes, second.bytes) >
+               std::max<int64_t>(saturating_mul(kWorthOfTraffic, candidate.bytes_saved),
+                                 target_.large_buffer_bytes);
+  }
+
+  // Then a heir can take its input's buffer. Where a framework's op makes the new value, it is the
+  // last one with effects to read the input that may change it.
+  void put_readers_before_heirs() {
+    for (const Output& output : graph_.outputs) {
+      const auto heir = heirs_.find(output.node);
+      if (heir == heirs_.end()) continue;
+      const std::vector<NodeId>& readers = readers_[heir->second];
+      std::optional<NodeId> writer;
+      if (groups_[dependences_.find(output.node)]) writer = dependences_.find(output.node);
+      for (const NodeId reader : readers) {
+        const auto* external = graph_[reader].as<op::External>();
+        if (graph_[output.node].is<op::Result>() && external && external->call->has_effects)
+          writer = reader;
+      }
+      for (const NodeId reader : readers) {
+        if (writer && !are_merged(reader, *writer) &&
+            !dependences_.try_to_order(dependences_.find(reader), *writer))
+          break;
+      }
+    }
+  }
+
   // Readers of one tensor are paired only with the next few, so that a wide fan stays linear.
   std::vector<Candidate> find_candidates() const {
     constexpr size_t kPairedReaders = 3;
@@ -117,7 +170,10 @@ class Planner {
         }
       }
     }
-    std::ranges::stable_sort(candidates, std::greater(), &Candidate::bytes_saved);
+    // A heir comes last, or what it had joined could no longer join a reduction.
+    std::ranges::stable_sort(candidates, {}, [&](const Candidate& x) {
+      return std::pair(heirs_.contains(x.first) || heirs_.contains(x.second), -x.bytes_saved);
+    });
     return candidates;
   }
 
@@ -126,6 +182,10 @@ class Planner {
     NodeId host = dependences_.find(candidate.first);
     NodeId guest = dependences_.find(candidate.second);
     if (host == guest) return absl::OkStatus();
+    if (costs_more_than_it_saves(candidate)) {
+      candidate.refusal = "they lie far apart, and would hold more memory than they save traffic";
+      return absl::OkStatus();
+    }
     // A reduction keeps its loops, or else the group with more iterations. Between equals the one
     // with more code does, which is less to rewrite.
     const auto claim = [&](NodeId id) {
@@ -161,32 +221,67 @@ class Planner {
     return absl::OkStatus();
   }
 
-  Group& add_return(Group& group) {
-    recipe::Return last{group.name};
+  std::vector<NodeId> stored_by(const Group& group) {
+    std::vector<NodeId> stored;
     for (const auto& [node, element] : group.pattern.nests()) {
       const auto is_outside = [&](NodeId reader) { return !are_merged(reader, group.name); };
       if (graph_[node].is_stored() || std::ranges::any_of(readers_[node], is_outside)) {
-        last.stored.push_back(node);
+        stored.push_back(node);
       }
     }
-    group.recipe.emplace_back(std::move(last));
-    return group;
+    return stored;
   }
 
-  std::vector<NodeId> steps_in_order() {
-    std::vector<NodeId> order;
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      const bool is_step = groups_[id] || graph_[id].is<op::External>();
-      if (is_step && dependences_.find(id) == id) order.push_back(id);
+  std::vector<TimedStep> finish_groups() {
+    for (const std::unique_ptr<Group>& group : groups_) {
+      if (group) group->recipe.emplace_back(recipe::Return{group->name, stored_by(*group)});
     }
-    std::ranges::sort(order, {}, [&](NodeId id) { return dependences_.rank(id); });
-    return order;
+    return ordered_steps();
   }
+
+  TimedStep timed_step(NodeId id) {
+    TimedStep step{id, dependences_.predecessors(id), {}, groups_[id] != nullptr};
+    if (step.is_kernel) {
+      const Pattern& pattern = groups_[id]->pattern;
+      step.buffers = stored_by(*groups_[id]);
+      for (const auto& [node, elements] : pattern.reads()) {
+        if (!pattern.nests().contains(node)) step.buffers.push_back(node);
+      }
+    } else {
+      step.timing = graph_[id].as<op::External>()->call->timing;
+      for (const NodeId operand : graph_[id].operands)
+        step.buffers.push_back(window_of(graph_, operand)->buffer);
+      for (NodeId k = id + 1; k < graph_.size() && graph_[k].is<op::Result>(); ++k)
+        step.buffers.push_back(k);
+    }
+    for (NodeId& buffer : step.buffers) buffer = buffer_of(graph_, buffer);
+    std::ranges::sort(step.buffers);
+    step.buffers.erase(std::ranges::unique(step.buffers).begin(), step.buffers.end());
+    return step;
+  }
+
+  std::vector<TimedStep> ordered_steps() {
+    std::vector<TimedStep> steps;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (groups_[id] || graph_[id].is<op::External>()) steps.push_back(timed_step(id));
+    }
+    std::ranges::sort(steps, {},
+                      [&](const TimedStep& step) { return dependences_.rank(step.name); });
+    return order_for_memory(graph_, std::move(steps), target_.large_buffer_bytes / 4);
+  }
+
+  // Where an anchor stands before any merge.
+  struct Place {
+    int calls_before = 0;  // External steps.
+    int64_t bytes = 0;     // Of its largest buffer that is not the caller's.
+  };
 
   const Graph& graph_;
   const Target& target_;
   std::vector<std::unique_ptr<Group>> groups_;  // At the id of the anchor that hosts each.
-  std::vector<std::vector<NodeId>> readers_;    // The anchors and external steps that read a node.
+  const absl::flat_hash_map<NodeId, NodeId> heirs_;
+  std::vector<std::vector<NodeId>> readers_;  // The anchors and external steps that read a node.
+  std::vector<Place> places_;
   Dependences dependences_;
 };
 

@@ -55,6 +55,9 @@ struct ExternalCall {
   // A small change of an operand is known to make a small change of the results. Any other op may
   // be a comparison or a floor.
   bool is_smooth = false;
+  bool donates_results = false;
+  // What lies between the start of a collective and the wait for it hides its time.
+  enum class Timing : uint8_t { kAny, kStarts, kWaits } timing = Timing::kAny;
 
   template <typename T>
   const T* as() const {

@@ -42,6 +42,28 @@ NodeId buffer_of(const Graph& graph, NodeId id) {
   return is_updated ? id + 1 : id;
 }
 
+absl::flat_hash_map<NodeId, NodeId> find_heirs(const Graph& graph) {
+  absl::flat_hash_map<NodeId, NodeId> heirs;
+  for (NodeId id = 0; id < graph.size() && graph[id].is<op::Input>(); ++id) {
+    const auto& input = *graph[id].as<op::Input>();
+    if (!input.heir) continue;
+    const auto& [heir, strides] = graph.outputs[*input.heir];
+    if (!graph[heir].is<op::Scatter>() && graph[heir].type == graph[id].type &&
+        same_places(graph[id].type.shape, input.layout.strides, strides)) {
+      heirs.emplace(heir, id);
+    }
+  }
+  return heirs;
+}
+
+bool may_be_overwritten(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (const auto* input = node.as<op::Input>()) return input->is_donated && !input->heir;
+  if (!node.is<op::Result>()) return !node.is<op::Constant>();
+  const ExternalCall& call = *graph[node.operands[0]].as<op::External>()->call;
+  return call.donates_results || call.as<MatrixProduct>() != nullptr;
+}
+
 std::vector<bool> find_live_nodes(const Graph& graph) {
   std::vector<bool> live(graph.size());
   for (const Output& output : graph.outputs) live[output.node] = true;

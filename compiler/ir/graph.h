@@ -32,6 +32,8 @@ struct Input {
   Layout layout;
   // The position of the output that may take its buffer.
   std::optional<int> heir;
+  // Any value may take its buffer once it is dead.
+  bool is_donated = false;
   bool operator==(const Input&) const = default;
 };
 
@@ -206,6 +208,13 @@ struct Graph {
 // Scatter and is its first operand, which shares the scatter's, and for a scatter that updates an
 // input's.
 NodeId buffer_of(const Graph& graph, NodeId id);
+
+// The outputs, but for scatters, that would fit the buffers of the inputs whose heirs they are.
+// Each leads to its input.
+absl::flat_hash_map<NodeId, NodeId> find_heirs(const Graph& graph);
+
+// Whether a kernel may put another value in the node's buffer once that is dead.
+bool may_be_overwritten(const Graph& graph, NodeId id);
 
 // For each node, whether an output or an effect needs it. Inputs are always live.
 std::vector<bool> find_live_nodes(const Graph& graph);

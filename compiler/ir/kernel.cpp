@@ -82,6 +82,20 @@ std::vector<Instruction> keep_only(std::vector<Instruction> body, std::vector<bo
   return kept;
 }
 
+PartForm::PartForm(const Part& part, std::span<const KernelBuffer> buffers)
+    : loops(part.loops), body(part.body) {
+  std::vector<int> used;
+  for (Instruction& x : body) {
+    if (!x.accesses_memory()) continue;
+    const auto number = std::ranges::find(used, x.buffer) - used.begin();
+    if (number == std::ssize(used)) {
+      used.push_back(x.buffer);
+      alignments.push_back(buffers[x.buffer].alignment);
+    }
+    x.buffer = static_cast<int>(number);
+  }
+}
+
 std::string to_string(const Loops& loops) {
   std::vector<std::string> parts;
   parts.reserve(loops.extents.size());

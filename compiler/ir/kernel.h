@@ -17,6 +17,7 @@ struct Loops {
   Shape row_extents() const;
   Expr row_count() const { return volume(row_extents()); }
   Expr row_length() const;
+  bool operator==(const Loops&) const = default;
 };
 
 // Holds where all of its expressions are at least 0.
@@ -109,6 +110,8 @@ struct KernelBuffer {
   int alignment;
   bool is_written;
   bool is_written_with_gaps = false;
+  // For one that is read: the position of a written one that lies in its memory.
+  std::optional<int> overwritten_by;
 };
 
 struct Part {
@@ -118,6 +121,22 @@ struct Part {
 
 // `body` with only the instructions that are marked, and those that they need.
 std::vector<Instruction> keep_only(std::vector<Instruction> body, std::vector<bool> is_kept);
+
+// A part without the identity of its buffers. Parts whose forms are equal are *twins*, and share
+// their code.
+struct PartForm {
+  PartForm(const Part& part, std::span<const KernelBuffer> buffers);
+
+  Loops loops;
+  std::vector<Instruction> body;  // Buffers are numbered in order of first use.
+  std::vector<int> alignments;
+
+  bool operator==(const PartForm&) const = default;
+  template <typename H>
+  friend H AbslHashValue(H state, const PartForm& x) {
+    return H::combine(std::move(state), x.loops.extents, x.body);
+  }
+};
 
 // The parts share a launch and nothing else: none reads what another writes.
 struct Kernel {

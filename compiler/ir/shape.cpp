@@ -147,6 +147,16 @@ Coordinates compose(const IndexMap& map, std::span<const Expr> at) {
   return result;
 }
 
+Coordinates unflatten(const Expr& position, const Shape& shape, const Strides& strides) {
+  const Axes order = order_by_stride(strides);
+  Shape in_order;
+  for (const int axis : order) in_order.push_back(shape[axis]);
+  const Coordinates digits = unflatten(position, in_order);
+  Coordinates at(order.size());
+  for (size_t k = 0; k < order.size(); ++k) at[order[k]] = digits[k];
+  return at;
+}
+
 int weight_of(const Coordinates& at) {
   int weight = 0;
   for (const Expr& coordinate : at) weight += coordinate.weight();

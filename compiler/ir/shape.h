@@ -68,6 +68,8 @@ Coordinates axis_variables(const Shape& shape);
 Expr offset_of(const Coordinates& at, const Strides& strides);
 // The coordinates of the element at a row-major position.
 Coordinates unflatten(const Expr& position, const Shape& shape);
+// The same for a position in a gapless layout with these strides.
+Coordinates unflatten(const Expr& position, const Shape& shape, const Strides& strides);
 // `map` applied to the coordinates `at`.
 Coordinates compose(const IndexMap& map, std::span<const Expr> at);
 int weight_of(const Coordinates& at);

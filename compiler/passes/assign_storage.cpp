@@ -27,6 +27,7 @@ class StorageAssigner {
     std::vector<Home> outputs;
     outputs.reserve(graph_.outputs.size());
     for (const Output& output : graph_.outputs) outputs.push_back(place_output(output));
+    align_heirs_as_their_inputs(outputs);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const auto* external = graph_[id].as<op::External>();
       for (size_t k = 0; external && k < graph_[id].operands.size(); ++k) {
@@ -41,7 +42,8 @@ class StorageAssigner {
       copy_node(id);
       // Nothing may come between the results of a step.
       if (id + 1 < graph_.size() && graph_[id + 1].is<op::Result>()) continue;
-      while (unstored <= id) add_stores(unstored++);
+      for (; unstored <= id; ++unstored)
+        copies_[unstored] = add_stores(unstored, copies_[unstored]);
     }
     std::vector<Output> stored = graph_.outputs;
     for (size_t k = 0; k < stored.size(); ++k) stored[k].node = resolve(outputs[k]);
@@ -60,12 +62,49 @@ class StorageAssigner {
     Strides strides;
     // The node's, or less: one element is stored of an axis along which all are equal.
     Shape shape;
-    NodeId id = 0;  // In the new graph.
+    int alignment = kVectorBytes;
+    NodeId id = 0;  // In the new graph, or 0 until it is there.
   };
 
   Home new_store(NodeId id, const Strides& strides, const Shape& shape) {
     stores_[id].push_back({strides, shape});
-    return {id, stores_[id].size() - 1};
+    const Home home{id, stores_[id].size() - 1};
+    if (shape != graph_[id].type.shape) return home;
+    if (const std::optional<Contents> contents = contents_of(id, strides))
+      by_contents_.emplace(*contents, home);
+    return home;
+  }
+
+  // What a gapless buffer holds: a node, a length, and that node's element at each position.
+  using Contents = std::tuple<NodeId, Expr, Expr>;
+
+  std::optional<Contents> contents_of(NodeId id, const Strides& strides) const {
+    const Shape& shape = graph_[id].type.shape;
+    const Expr length = volume(shape);
+    if (length.range().max <= 0 || !is_dense(shape, strides)) return std::nullopt;
+    Coordinates at = unflatten(Expr::variable(0, length), shape, strides);
+    if (const auto* view = graph_[id].as<op::View>()) {
+      at = compose(view->map, at);
+      id = graph_[id].operands[0];
+    }
+    return Contents{id, length, offset_of(at, row_major_strides(graph_[id].type.shape))};
+  }
+
+  // A framework's copy of a view, and its views of that, reach here as separate views of the
+  // source.
+  std::optional<Home> find_equal_store(NodeId id, const Strides& strides) const {
+    const std::optional<Contents> contents = contents_of(id, strides);
+    const auto found = contents ? by_contents_.find(*contents) : by_contents_.end();
+    if (found == by_contents_.end()) return std::nullopt;
+    Home home = found->second;
+    const PlannedStore& store = stores_.at(home.node)[*home.store];
+    const Type& type = graph_[id].type;
+    if (home.node == id && same_places(type.shape, store.strides, strides)) return home;
+    const Expr position = offset_of(axis_variables(type.shape), strides);
+    const IndexMap map = unflatten(position, store.shape, store.strides);
+    if (offset_of(map, store.strides) != position) return std::nullopt;
+    home.view = Node{op::View{map}, type};
+    return home;
   }
 
   // External steps only read, so they share buffers with each other and with the outputs.
@@ -90,13 +129,29 @@ class StorageAssigner {
     return new_store(output.node, output.strides, graph_[output.node].type.shape);
   }
 
+  void align_heirs_as_their_inputs(std::span<const Home> outputs) {
+    for (const Node& node : graph_.nodes) {
+      const auto* input = node.as<op::Input>();
+      if (input == nullptr || !input->heir || !outputs[*input->heir].store) continue;
+      const Home& home = outputs[*input->heir];
+      const int element = bytes_of(graph_[home.node].type.dtype);
+      stores_[home.node][*home.store].alignment =
+          std::clamp(input->layout.alignment, element, kVectorBytes);
+    }
+  }
+
   Home place_operand(NodeId id, const ExternalCall& call, size_t position) {
     const Shape& shape = graph_[id].type.shape;
     const std::optional<Strides>& wanted = call.operand_strides[position];
     const std::optional<Window> window = window_of(graph_, id, wanted);
-    if (window && (!call.as<MatrixProduct>() || stacked_strides(shape, window->strides))) {
+    const bool suits =
+        window && (!call.as<MatrixProduct>() || stacked_strides(shape, window->strides));
+    if (suits && (graph_[window->buffer].is_given() || graph_[window->buffer].is<op::Scatter>()))
+      return {id};
+    if (std::optional<Home> home = wanted ? find_equal_store(id, *wanted) : std::nullopt)
+      return *std::move(home);
+    if (suits) {
       const Node& base = graph_[window->buffer];
-      if (base.is_given() || base.is<op::Scatter>()) return {id};
       // Storing what is viewed serves its other users too, unless the view is only a part of it.
       if (window->buffer != id && !base.is<op::View>() &&
           estimate(volume(base.type.shape)) <= estimate(volume(shape))) {
@@ -128,6 +183,11 @@ class StorageAssigner {
 
   NodeId resolve(const Home& home) {
     if (!home.store) return copies_[home.node];
+    // A view may stand later than the step that shares its store. What it views never does.
+    if (home.node >= std::ssize(copies_)) {
+      const Node& view = graph_[home.node];
+      add_stores(home.node, writer_.add({view.op, view.type, {copies_[view.operands[0]]}}));
+    }
     const NodeId store = stores_[home.node][*home.store].id;
     return home.view ? writer_.add({home.view->op, home.view->type, {store}}) : store;
   }
@@ -153,21 +213,23 @@ class StorageAssigner {
                             : Node{op::View{corner}, type, {copy}});
   }
 
-  void add_stores(NodeId id) {
-    NodeId& copy = copies_[id];
+  // Returns what the later users of the node's `copy` read.
+  NodeId add_stores(NodeId id, NodeId copy) {
     const auto stores = stores_.find(id);
-    if (stores == stores_.end()) return;
+    if (stores == stores_.end()) return copy;
     for (PlannedStore& store : stores->second) {
+      if (store.id != 0) continue;
       const Type type{graph_[id].type.dtype, store.shape};
       const bool is_whole = type == graph_[id].type;
       const NodeId value = is_whole ? copy : corner_of(copy, type);
-      store.id = writer_.add({op::Store{{store.strides}}, type, {value}});
+      store.id = writer_.add({op::Store{{store.strides, store.alignment}}, type, {value}});
       // Later users of a computed value read its buffer, so that it is not stored a second time.
       if (is_whole &&
           writer_[copy].is<op::Pointwise, op::Gather, op::Concat, op::Reduce, op::Scan>()) {
         copy = store.id;
       }
     }
+    return copy;
   }
 
   const Graph& graph_;
@@ -175,6 +237,7 @@ class StorageAssigner {
   std::vector<NodeId> copies_;
   absl::flat_hash_map<NodeId, std::vector<PlannedStore>> stores_;
   absl::flat_hash_map<NodeId, std::vector<Home>> operands_;
+  absl::flat_hash_map<Contents, Home> by_contents_;
   absl::flat_hash_set<NodeId> returned_results_;
 };
 

@@ -1,5 +1,7 @@
 #include "compiler/program/fused_steps.h"
 
+#include <algorithm>
+
 #include "compiler/schedule/transfers.h"
 #include "support/status.h"
 
@@ -18,6 +20,7 @@ Step transfer_step(const Transfer& transfer) {
 }  // namespace
 
 absl::StatusOr<std::vector<Step>> fused_steps(Graph& graph, const Recipe& recipe,
+                                              const absl::flat_hash_map<NodeId, NodeId>& heirs,
                                               const Target& target, Numerics numerics,
                                               StageTimes& times) {
   const absl::StatusOr<Kernel> kernel = replay(graph, recipe);
@@ -26,7 +29,12 @@ absl::StatusOr<std::vector<Step>> fused_steps(Graph& graph, const Recipe& recipe
   }
   times.lap("replay");
   std::vector<Step> steps;
-  if (const auto transfers = as_transfers(*kernel)) {
+  const auto is_heir = [&](const KernelBuffer& x) {
+    return x.is_written && heirs.contains(x.node);
+  };
+  const bool stays_a_kernel =
+      kernel->parts.size() > 1 || std::ranges::any_of(kernel->buffers, is_heir);
+  if (const auto transfers = stays_a_kernel ? std::nullopt : as_transfers(*kernel)) {
     for (const Transfer& transfer : *transfers) steps.push_back(transfer_step(transfer));
   } else {
     Schedule schedule = schedule_kernel(*kernel, {target, numerics, graph.size()});

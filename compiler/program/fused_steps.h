@@ -9,9 +9,11 @@
 
 namespace kfuse {
 
-// Launches, or for a group that only fills and copies, memsets and memcpys. A buffer that only
+// Launches, or for a group that only fills and copies, memsets and memcpys, unless it stores
+// one of the `heirs`, as only a kernel may write to an input. A buffer that only
 // these steps know is named by a Store of nothing, which is added to `graph`.
 absl::StatusOr<std::vector<Step>> fused_steps(Graph& graph, const Recipe& recipe,
+                                              const absl::flat_hash_map<NodeId, NodeId>& heirs,
                                               const Target& target, Numerics numerics,
                                               StageTimes& times);
 

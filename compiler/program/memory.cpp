@@ -1,36 +1,15 @@
-// Lays out the workspace by lifetimes.
+// Finds when each buffer is needed, and lays out the workspace by that.
 #include <algorithm>
 #include <map>
 
+#include "compiler/ir/saturating.h"
 #include "compiler/program/program.h"
-#include "support/overloaded.h"
 
 namespace kfuse {
 namespace {
 
 // Whole cache lines, and as much as any library asks of its operands.
 constexpr int kSlotAlignment = 256;
-
-std::vector<NodeId> buffers_of(const Step& step) {
-  return std::visit(
-      Overloaded{
-          [](const Launch& launch) {
-            const ScheduledKernel& kernel = launch.variants.front();
-            std::vector<NodeId> nodes;
-            nodes.reserve(kernel.buffers.size());
-            for (const KernelBuffer& buffer : kernel.buffers) nodes.push_back(buffer.node);
-            return nodes;
-          },
-          [](const Memset& fill) { return std::vector{fill.destination}; },
-          [](const Memcpy& copy) { return std::vector{copy.destination, copy.source}; },
-          [](const ExternalStep& external) {
-            std::vector<NodeId> nodes = external.results;
-            for (const Window& window : external.operands) nodes.push_back(window.buffer);
-            return nodes;
-          },
-      },
-      step.action);
-}
 
 // Hands out slots of the workspace. A free slot is taken again by the smallest fit if sizes are
 // constant, and else by a buffer of the very same size.
@@ -40,6 +19,8 @@ class SlotAllocator {
     Expr offset;
     Expr bytes;
   };
+
+  explicit SlotAllocator(Expr start) : end_(std::move(start)) {}
 
   Slot take(const Expr& needed) {
     const Expr bytes = ceil_div(needed, kSlotAlignment) * kSlotAlignment;
@@ -78,45 +59,113 @@ int64_t cublas_scratch_bytes(const Graph& graph, const Target& target) {
   return is_called ? ((target.arch >= 90 ? 32 : 4) << 20) + kSlotAlignment : 0;
 }
 
-}  // namespace
+// The homes that each step is the first to use, and the last. An output has no last step.
+struct Lifetimes {
+  std::vector<std::vector<NodeId>> beginning;
+  std::vector<std::vector<NodeId>> ending;
+  std::vector<bool> is_output;
+};
 
-bool is_frameworks_result(const Graph& graph, NodeId id) {
-  const Node& node = graph[id];
-  return node.is<op::Result>() && !graph[node.operands[0]].as<op::External>()->call->builtin;
+Lifetimes find_lifetimes(const Program& program) {
+  const Graph& graph = program.graph;
+  const size_t count = program.steps.size();
+  Lifetimes lives{std::vector<std::vector<NodeId>>(count), std::vector<std::vector<NodeId>>(count),
+                  std::vector<bool>(graph.size())};
+  for (const Output& output : graph.outputs) {
+    lives.is_output[program.home_of(buffer_of(graph, output.node))] = true;
+  }
+  std::vector<bool> has_begun(graph.size());
+  std::vector<bool> has_ended = lives.is_output;
+  const auto note_new = [&](size_t step, std::vector<bool>& is_seen, std::vector<NodeId>& list) {
+    for (const NodeId buffer : buffers_of(program.steps[step])) {
+      const NodeId home = program.home_of(buffer);
+      if (!is_seen[home] && !graph[home].is<op::Constant>()) list.push_back(home);
+      is_seen[home] = true;
+    }
+  };
+  for (size_t step = 0; step < count; ++step) {
+    note_new(step, has_begun, lives.beginning[step]);
+    note_new(count - 1 - step, has_ended, lives.ending[count - 1 - step]);
+  }
+  return lives;
 }
+
+// Gives slots from `start` on to the homes that are wanted, and returns where they end.
+Expr lay_out(Program& program, const Lifetimes& lives, const Expr& start,
+             absl::FunctionRef<bool(NodeId)> is_wanted) {
+  SlotAllocator allocator(start);
+  absl::flat_hash_map<NodeId, SlotAllocator::Slot> live;
+  for (size_t step = 0; step < program.steps.size(); ++step) {
+    for (const NodeId home : lives.beginning[step]) {
+      if (!is_wanted(home)) continue;
+      live[home] = allocator.take(buffer_bytes(program.graph[home]));
+      program.workspace_offsets[home] = live[home].offset;
+    }
+    for (const NodeId home : lives.ending[step]) {
+      if (const auto slot = live.extract(home)) allocator.give_back(slot.mapped());
+    }
+  }
+  return allocator.end();
+}
+
+Peak find_peak(const Graph& graph, const Lifetimes& lives) {
+  const auto is_callers = [&](NodeId id) {
+    return graph[id].is<op::Input>() && !graph[id].as<op::Input>()->is_donated;
+  };
+  const auto bytes_in = [&](NodeId id) {
+    return is_callers(id) ? 0 : estimate(buffer_bytes(graph[id]));
+  };
+  // Each donated input that is used is there from the start, so it adds the same to every step
+  // until it ends.
+  int64_t held = 0;
+  int64_t most = INT64_MIN;
+  Peak peak;
+  for (int step = 0; step < std::ssize(lives.beginning); ++step) {
+    for (const NodeId id : lives.beginning[step]) {
+      if (!graph[id].is<op::Input>()) held = saturating_add(held, bytes_in(id));
+    }
+    if (held > most) std::tie(most, peak.step) = std::pair(held, step);
+    for (const NodeId id : lives.ending[step]) held = saturating_add(held, -bytes_in(id));
+  }
+  std::vector<bool> is_live(graph.size());
+  for (int step = 0; step < std::ssize(lives.beginning); ++step) {
+    for (const NodeId id : lives.beginning[step])
+      is_live[id] = step <= peak.step || graph[id].is<op::Input>();
+    for (const NodeId id : lives.ending[step]) is_live[id] = is_live[id] && step >= peak.step;
+  }
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (is_live[id] && bytes_in(id) > 0) peak.buffers.push_back(id);
+  }
+  return peak;
+}
+
+}  // namespace
 
 void plan_memory(Program& program, const Target& target) {
   const Graph& graph = program.graph;
-  constexpr int kOutlivesThePlan = -1;
-  std::vector<int> last_step(graph.size());
-  for (int step = 0; step < std::ssize(program.steps); ++step) {
-    for (const NodeId node : buffers_of(program.steps[step])) last_step[node] = step;
-  }
-  for (const Output& output : graph.outputs) last_step[output.node] = kOutlivesThePlan;
+  const Lifetimes lives = find_lifetimes(program);
+  const auto is_ours = [&](NodeId id) {
+    return !graph[id].is<op::Input>() && !is_frameworks_result(graph, id);
+  };
+  const auto lasts = [&](NodeId id) {
+    return is_ours(id) && !lives.is_output[id] &&
+           estimate(buffer_bytes(graph[id])) < target.large_buffer_bytes;
+  };
+  const auto is_acquired = [&](NodeId id) { return is_ours(id) && !lasts(id); };
 
-  SlotAllocator allocator;
   program.scratch_bytes = cublas_scratch_bytes(graph, target);
-  allocator.take(program.scratch_bytes);
-  absl::flat_hash_map<NodeId, SlotAllocator::Slot> live;
-  for (int step = 0; step < std::ssize(program.steps); ++step) {
-    const std::vector<NodeId> buffers = buffers_of(program.steps[step]);
-    for (const NodeId node : buffers) {
-      const bool has_a_place = graph[node].is<op::Input, op::Constant>() ||
-                               is_frameworks_result(graph, node) || live.contains(node);
-      if (has_a_place || last_step[node] == kOutlivesThePlan) continue;
-      const Type& type = graph[node].type;
-      live[node] = allocator.take(footprint(type.shape, layout_of(graph[node]).strides) *
-                                  bytes_of(type.dtype));
-      program.workspace_offsets[node] = live[node].offset;
-    }
-    for (const NodeId node : buffers) {
-      if (last_step[node] != step) continue;
-      last_step[node] = kOutlivesThePlan;  // A step may name a buffer twice.
-      if (is_frameworks_result(graph, node)) program.steps[step].releases.push_back(node);
-      if (const auto slot = live.extract(node)) allocator.give_back(slot.mapped());
+  program.lasting_workspace_bytes = lay_out(program, lives, program.scratch_bytes, lasts);
+  program.workspace_bytes =
+      lay_out(program, lives, program.lasting_workspace_bytes,
+              [&](NodeId id) { return is_acquired(id) && !lives.is_output[id]; });
+  for (size_t k = 0; k < program.steps.size(); ++k) {
+    Step& step = program.steps[k];
+    std::ranges::copy_if(lives.beginning[k], std::back_inserter(step.acquires), is_acquired);
+    for (const NodeId id : lives.ending[k]) {
+      if (!lasts(id)) (is_frameworks_result(graph, id) ? step.releases : step.frees).push_back(id);
     }
   }
-  program.workspace_bytes = allocator.end();
+  program.peak = find_peak(graph, lives);
 }
 
 }  // namespace kfuse

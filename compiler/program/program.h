@@ -41,24 +41,50 @@ struct ExternalStep {
 
 struct Step {
   std::variant<Launch, Memset, Memcpy, ExternalStep> action;
-  // Results of external steps that nothing needs after this step.
+  // As in plan.proto. Each of these buffers is its own home.
+  std::vector<NodeId> acquires;
+  std::vector<NodeId> frees;
   std::vector<NodeId> releases;
+};
+
+// When a run holds most, at typical sizes.
+struct Peak {
+  int step = 0;
+  std::vector<NodeId> buffers;  // Each is its own home.
 };
 
 struct Program {
   Graph graph;
   std::vector<Step> steps;
-  // In bytes, for each buffer that is neither given nor an output.
+  // For each buffer that lies in the memory of another: that one, its *home*.
+  absl::flat_hash_map<NodeId, NodeId> homes;
+  // In bytes, for each home that is neither given nor an output.
   absl::flat_hash_map<NodeId, Expr> workspace_offsets;
   Expr workspace_bytes;
-  // The start of the workspace, which is cuBLAS's own if any step calls it.
+  // The start of the workspace, which holds the buffers that no step acquires.
+  Expr lasting_workspace_bytes;
+  // The start of that, which is cuBLAS's own if any step calls it.
   int64_t scratch_bytes = 0;
+  Peak peak;
+
+  NodeId home_of(NodeId id) const {
+    const auto found = homes.find(id);
+    return found == homes.end() ? id : found->second;
+  }
 };
+
+// Those that it reads or writes, perhaps with repeats.
+std::vector<NodeId> buffers_of(const Step& step);
+Expr buffer_bytes(const Node& node);
 
 // Whether the framework allocates the node's buffer.
 bool is_frameworks_result(const Graph& graph, NodeId id);
 
-// Fills in the workspace and the releases. Buffers whose lifetimes do not meet share bytes.
+// Lets kernels write over what they read for the last time, and fills in the homes: a heir takes
+// the place of its input, and any other large result that of a buffer which dies.
+void write_in_place(Program& program, const Target& target);
+
+// Fills in the rest. Buffers whose lifetimes do not meet share bytes of the workspace.
 void plan_memory(Program& program, const Target& target);
 
 }  // namespace kfuse

@@ -46,8 +46,9 @@ std::string to_string(const ScheduledKernel& kernel) {
   std::string text;
   if (kernel.guard != 0) text = fmt::format("if {} >= 0:\n", to_string(kernel.guard));
   for (const ScheduledPart& part : kernel.parts) {
-    text += fmt::format("{}, vectors of {}, {} threads a block, blocks: {}\n", name_of(part),
-                        part.vectors.width, part.threads, to_string(part.blocks));
+    text += fmt::format("{}, vectors of {}, {} threads a block, blocks: {}{}\n", name_of(part),
+                        part.vectors.width, part.threads, to_string(part.blocks),
+                        part.twins.empty() ? "" : fmt::format(", {} times", part.twins.size() + 1));
   }
   return text;
 }

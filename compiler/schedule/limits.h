@@ -15,6 +15,9 @@ inline int weight_of_reduction(Primitive combiner, DType dtype) {
   return combiner == Primitive::kMean && dtype == DType::kF64 ? 2 : 1;
 }
 
+// A kernel's buffers and symbols, beside the status word, in the 4 KiB that every GPU allows.
+inline constexpr int kMaxParameters = 511;
+
 struct KernelSize {
   int operations = 0;
   int accesses = 0;
@@ -32,7 +35,7 @@ struct KernelSize {
 absl::Status fits_a_part(const KernelSize& size);
 // For a part that also has so many reductions over its rows, whose totals stay in registers.
 absl::Status fits_totals_over_rows(const Expr& row_length, int reductions);
-// For the sum of a kernel's parts.
+// For the sum of a kernel's parts, of which twins count once.
 absl::Status fits_a_kernel(const KernelSize& size);
 
 }  // namespace kfuse

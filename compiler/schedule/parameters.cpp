@@ -42,7 +42,7 @@ Expressions expressions_of(const ScheduledKernel& kernel) {
     };
     std::visit(Overloaded{[](const PointwiseSchedule&) {}, add_tiles, add_rows}, part.schedule);
   }
-  if (kernel.parts.size() > 1) exprs.push_back(kernel.blocks());
+  if (kernel.parts.size() > 1 || !kernel.parts[0].twins.empty()) exprs.push_back(kernel.blocks());
   return {std::move(exprs), std::move(values)};
 }
 
@@ -81,6 +81,12 @@ void for_each_access(const ScheduledPart& part, const Visit& visit) {
 }
 
 void renumber_buffers(ScheduledPart& part, std::span<const int> numbers) {
+  for (std::map<int, int>& twin : part.twins) {
+    const std::map<int, int> old = std::exchange(twin, {});
+    for_each_access(part, [&](const Instruction& access, bool) {
+      twin[numbers[access.buffer]] = numbers[old.at(access.buffer)];
+    });
+  }
   auto* tiles = std::get_if<TileSchedule>(&part.schedule);
   for (VectorCode* code :
        {&part.vectors, part.rest ? &*part.rest : nullptr, tiles ? &tiles->crossing : nullptr}) {
@@ -113,6 +119,7 @@ void choose_parameters(std::span<ScheduledKernel> variants, std::vector<KernelBu
     for (const ScheduledPart& part : kernel.parts) {
       for_each_access(part, [&](const Instruction& access, bool writes) {
         is_used[access.buffer] = true;
+        for (const std::map<int, int>& twin : part.twins) is_used[twin.at(access.buffer)] = true;
         buffers[access.buffer].is_written = writes;
       });
     }

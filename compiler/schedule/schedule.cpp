@@ -70,26 +70,50 @@ Launches schedule_alone(const Part& part, PartContext& context) {
   return launches;
 }
 
+struct Family {
+  const Part* first;
+  std::vector<std::map<int, int>> twins;
+};
+
+std::vector<Family> gather_twins(const Kernel& kernel) {
+  std::vector<Family> families;
+  absl::flat_hash_map<PartForm, size_t> positions;
+  for (const Part& part : kernel.parts) {
+    const auto [entry, is_new] = positions.emplace(PartForm(part, kernel.buffers), families.size());
+    if (is_new) {
+      families.push_back({&part});
+      continue;
+    }
+    Family& family = families[entry->second];
+    std::map<int, int>& own = family.twins.emplace_back();
+    for (size_t k = 0; k < part.body.size(); ++k) {
+      if (part.body[k].accesses_memory()) own[family.first->body[k].buffer] = part.body[k].buffer;
+    }
+  }
+  return families;
+}
+
 // If a part needs larger blocks than the others, all are scheduled again for those.
-Launches schedule_together(std::span<const Part> parts, PartContext& context) {
+Launches schedule_together(std::span<const Family> families, PartContext& context) {
   context.owns_launch = context.may_split = false;
   for (;;) {
     context.tile_bytes_left = kMaxStaticSharedBytes;
-    for (const Part& part : parts) {
-      for (const Instruction& x : part.body) {
+    for (const Family& family : families) {
+      for (const Instruction& x : family.first->body) {
         if (x.kind != Instruction::Kind::kReduce && x.kind != Instruction::Kind::kScan) continue;
         context.tile_bytes_left -=
             kSharedBytesPerReduction * weight_of_reduction(x.primitive, x.dtype);
       }
     }
     ScheduledKernel kernel;
-    for (const Part& part : parts) {
-      if (part.loops.reduced == 0) {
-        kernel.parts.push_back(schedule_pointwise(part, context));
+    for (const auto& [part, twins] : families) {
+      if (part->loops.reduced == 0) {
+        kernel.parts.push_back(schedule_pointwise(*part, context));
       } else {
-        const FlatPart flat = flatten(part);
+        const FlatPart flat = flatten(*part);
         kernel.parts.push_back(std::move(schedule_rows(flat, all_lengths(flat), context)[0]));
       }
+      kernel.parts.back().twins = twins;
     }
     const int most = std::ranges::max_element(kernel.parts, {}, &ScheduledPart::threads)->threads;
     if (std::exchange(context.threads, most) == most) return {{std::move(kernel)}};
@@ -105,14 +129,14 @@ int ScheduledKernel::cluster_blocks() const {
 
 Expr ScheduledKernel::blocks() const {
   Expr sum;
-  for (const ScheduledPart& part : parts) sum += part.blocks;
+  for (const ScheduledPart& part : parts) sum += part.blocks_with_twins();
   return sum;
 }
 
 Schedule schedule_kernel(const Kernel& kernel, const ScheduleOptions& options) {
   PartContext context{options, kernel.buffers};
   Launches launches = kernel.parts.size() == 1 ? schedule_alone(kernel.parts[0], context)
-                                               : schedule_together(kernel.parts, context);
+                                               : schedule_together(gather_twins(kernel), context);
   for (std::vector<ScheduledKernel>& variants : launches)
     choose_parameters(variants, context.buffers);
   return {std::move(launches), std::move(context.scratch)};

@@ -1,6 +1,7 @@
 // Maps a kernel's loops to blocks, threads, vectors and registers.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -70,13 +71,18 @@ struct ScheduledPart {
   int dynamic_shared_bytes = 0;
   // Its inner loop needs so many registers that ptxas must not trade any for more blocks.
   bool needs_registers = false;
+  // The parts that run the same code, each in as many further blocks. For each buffer of this part,
+  // a twin gives the position of its own.
+  std::vector<std::map<int, int>> twins;
+
+  Expr blocks_with_twins() const { return blocks * (1 + std::ssize(twins)); }
 };
 
 struct ScheduledKernel {
   // Each takes the next so many blocks. All have the same number of threads.
   std::vector<ScheduledPart> parts;
-  // The parameters: the buffers, then the symbols that the code uses, then the status word if it
-  // has subscripts to check.
+  // The parameters: the buffers that are not overwritten, then the symbols that the code uses, then
+  // the status word if it has subscripts to check.
   std::vector<KernelBuffer> buffers;
   std::vector<Expr> symbols;
   bool checks_subscripts = false;

@@ -69,8 +69,9 @@ class GraphHasher {
   void add(const SourceNode& node) {
     // Bound by position, so that a new field does not compile until it is hashed or passed over.
     const auto& [op, inputs, output_count, attributes, results, external, has_effects,
-                 is_as_written, name] = node;
-    add_all(op, inputs, output_count, attributes, results, external, has_effects, is_as_written);
+                 is_as_written, donates_results, name] = node;
+    add_all(op, inputs, output_count, attributes, results, external, has_effects, is_as_written,
+            donates_results);
   }
 
   DigestBuilder digest_;
@@ -79,9 +80,9 @@ class GraphHasher {
 }  // namespace
 
 Digest canonical_hash(const SourceGraph& graph) {
-  const auto& [dialect_versions, symbols, inputs, constants, nodes, outputs] = graph;
+  const auto& [dialect_versions, symbols, inputs, is_donated, constants, nodes, outputs] = graph;
   GraphHasher hasher;
-  hasher.add_all(dialect_versions, symbols, inputs, constants, nodes, outputs);
+  hasher.add_all(dialect_versions, symbols, inputs, is_donated, constants, nodes, outputs);
   return hasher.finish();
 }
 

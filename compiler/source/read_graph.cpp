@@ -87,6 +87,7 @@ class GraphReader {
   absl::Status define_input(int index) {
     KFUSE_ASSIGN_OR_RETURN(graph_.inputs.emplace_back(),
                            read_input(message_.inputs(index), symbols_));
+    graph_.is_donated.push_back(message_.inputs(index).donated());
     return define(message_.inputs(index).name(), {Definition::kInput, index});
   }
 

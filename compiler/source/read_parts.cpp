@@ -172,7 +172,8 @@ absl::StatusOr<SourceNode> read_node(const v1::Node& node, const SymbolTable& sy
                     .output_count = node.outputs_size(),
                     .external = node.external() || node.has_effects(),
                     .has_effects = node.has_effects(),
-                    .is_as_written = node.as_written()};
+                    .is_as_written = node.as_written(),
+                    .donates_results = node.donates_results()};
   KFUSE_ASSIGN_OR_RETURN(result.attributes, read_attributes(node, symbols));
   for (const v1::TensorType& type : node.result_types()) {
     KFUSE_ASSIGN_OR_RETURN(result.result_types.emplace_back(), read_type(type, symbols));

@@ -44,6 +44,7 @@ struct SourceNode {
   bool external = false;
   bool has_effects = false;
   bool is_as_written = false;
+  bool donates_results = false;
   // The only trace of the request's names. It words errors, and must reach neither key nor plan.
   std::string name;
 };
@@ -61,6 +62,7 @@ struct SourceGraph {
   std::map<std::string, int64_t, std::less<>> dialect_versions;
   std::vector<Range> symbols;
   std::vector<DeclaredType> inputs;
+  std::vector<bool> is_donated;  // For each input.
   std::vector<std::shared_ptr<const Tensor>> constants;
   std::vector<SourceNode> nodes;
   std::vector<SourceOutput> outputs;

@@ -9,7 +9,7 @@ void write_variant(const ScheduledKernel& kernel, PlanTables& tables, v1::Launch
   launch.set_threads(kernel.threads());
   launch.set_shared_bytes(kernel.dynamic_shared_bytes());
   for (const KernelBuffer& argument : kernel.buffers) {
-    launch.add_arguments()->set_buffer(tables.buffer(argument.node));
+    if (!argument.overwritten_by) launch.add_arguments()->set_buffer(tables.buffer(argument.node));
   }
   for (const Expr& symbol : kernel.symbols) launch.add_arguments()->set_size(tables.size(symbol));
   if (kernel.checks_subscripts) launch.add_arguments()->set_status(true);

@@ -42,7 +42,27 @@ v1::Size SizeTable::describe(const Expr& expr) {
   return message;
 }
 
-uint32_t PlanTables::buffer(NodeId id) {
+uint32_t PlanTables::buffer(NodeId value) {
+  const NodeId id = program_.home_of(value);
+  const uint32_t position = home_buffer(id);
+  v1::Buffer& buffer = *plan_.mutable_buffers(static_cast<int>(position));
+  const bool is_lent =
+      buffer.storage() == v1::Buffer::INPUT || buffer.storage() == v1::Buffer::EXTERNAL;
+  if (id != value && is_lent) buffer.set_overwritten(true);
+  return position;
+}
+
+uint32_t PlanTables::output_buffer(NodeId value) {
+  const uint32_t position = buffer(value);
+  v1::Buffer& buffer = *plan_.mutable_buffers(static_cast<int>(position));
+  if (buffer.storage() == v1::Buffer::INPUT) {
+    buffer.set_storage(v1::Buffer::UPDATED);
+    buffer.clear_overwritten();
+  }
+  return position;
+}
+
+uint32_t PlanTables::home_buffer(NodeId id) {
   const auto [entry, is_new] = buffers_.emplace(id, plan_.buffers_size());
   if (!is_new) return entry->second;
   const Node& node = program_.graph[id];
@@ -59,10 +79,8 @@ uint32_t PlanTables::buffer(NodeId id) {
              slot != program_.workspace_offsets.end()) {
     buffer.set_storage(v1::Buffer::WORKSPACE);
     buffer.set_workspace_offset(size(slot->second));
-  } else if (const auto* input = node.as<op::Input>()) {
-    const Graph& graph = program_.graph;
-    const bool is_updated = input->heir && buffer_of(graph, graph.outputs[*input->heir].node) == id;
-    buffer.set_storage(is_updated ? v1::Buffer::UPDATED : v1::Buffer::INPUT);
+  } else if (node.is<op::Input>()) {
+    buffer.set_storage(v1::Buffer::INPUT);
   } else {
     buffer.set_storage(is_frameworks_result(program_.graph, id) ? v1::Buffer::EXTERNAL
                                                                 : v1::Buffer::OUTPUT);

@@ -28,11 +28,16 @@ class PlanTables : public SizeTable {
   PlanTables(const Program& program, v1::Plan& plan)
       : SizeTable(*plan.mutable_sizes()), program_(program), plan_(plan) {}
 
-  uint32_t buffer(NodeId id);
+  // That of the value's home.
+  uint32_t buffer(NodeId value);
+  // The same for an output. The outputs come before the steps.
+  uint32_t output_buffer(NodeId value);
   uint32_t scratch_buffer();
   uint32_t kernel(KernelSource source);
 
  private:
+  uint32_t home_buffer(NodeId id);
+
   const Program& program_;
   v1::Plan& plan_;
   std::optional<uint32_t> scratch_buffer_;

@@ -28,13 +28,17 @@ class PlanWriter {
       plan_.add_inputs(buffer(id));
     }
     for (const Output& output : graph_.outputs)
-      plan_.add_outputs(buffer(buffer_of(graph_, output.node)));
+      plan_.add_outputs(tables_.output_buffer(buffer_of(graph_, output.node)));
     plan_.set_workspace_bytes(tables_.size(program_.workspace_bytes));
+    plan_.set_lasting_workspace_bytes(tables_.size(program_.lasting_workspace_bytes));
     for (const Step& step : program_.steps) {
       v1::Step& message = *plan_.add_steps();
       std::visit([&](const auto& action) { write_action(action, message); }, step.action);
+      for (const NodeId node : step.acquires) message.add_acquires(buffer(node));
+      for (const NodeId node : step.frees) message.add_frees(buffer(node));
       for (const NodeId node : step.releases) message.add_releases(buffer(node));
     }
+    for (const NodeId node : program_.peak.buffers) plan_.add_live_at_peak(buffer(node));
     return std::move(plan_);
   }
 

@@ -47,6 +47,9 @@ class TrialDrawer {
     const int step_count = 1 + choices_.below(kMaxSteps);
     const int output_count = choices_.pick({1, 1, 2, kMaxOutputs});
     const bool has_heir = choices_.one_in(6);
+    const bool heir_is_computed = choices_.one_in(2);
+    const bool donates = choices_.one_in(2);
+    if (choices_.below(4) > 0) trial.options.target.large_buffer_bytes = 0;
 
     choices_.enter(kSizes);
     draw_shape();
@@ -72,6 +75,9 @@ class TrialDrawer {
       if (updates) heir = values.back();
     }
 
+    for (const Value value : values) {
+      if (heir_is_computed && builder[value.id()].type == builder[0].type) heir = value;
+    }
     std::vector<Output> outputs;
     if (has_heir) outputs.push_back({heir.id(), heirs_strides(layout_of(builder[0]))});
     for (int k = 0; k < output_count; ++k) {
@@ -80,6 +86,9 @@ class TrialDrawer {
       outputs.push_back({value.id(), draw_dense_strides(choices_, value.shape())});
     }
     trial.graph = std::move(builder).finish(outputs);
+    for (Node& node : trial.graph.nodes) {
+      if (auto* input = std::get_if<op::Input>(&node.op)) input->is_donated = donates;
+    }
 
     choices_.enter(kData);
     for (const std::vector<int64_t>& symbols : bindings_) {
@@ -209,9 +218,11 @@ std::string to_string(const Trial& trial) {
   text += to_string(graph);
   for (NodeId id = 0; id < graph.size() && graph[id].is<op::Input>(); ++id) {
     const auto& input = *graph[id].as<op::Input>();
-    text +=
-        fmt::format("input {}: strides {}, aligned to {}{}\n", id, to_string(input.layout.strides),
-                    input.layout.alignment, input.heir ? ", may be overwritten" : "");
+    text += fmt::format("input {}: strides {}, aligned to {}{}\n", id,
+                        to_string(input.layout.strides), input.layout.alignment,
+                        input.heir         ? ", may be overwritten"
+                        : input.is_donated ? ", donated"
+                                           : "");
   }
   for (size_t k = 0; k < graph.outputs.size(); ++k) {
     text += fmt::format("output {}: strides {}\n", k, to_string(graph.outputs[k].strides));

@@ -12,6 +12,7 @@ from torch.distributed import _functional_collectives as collectives
 from torch.utils.checkpoint import checkpoint
 
 import kfuse.torch
+from kfuse.torch import _decompositions
 from kfuse.torch._values import Values
 from tests.torch.harness import (
     PLACE,
@@ -287,7 +288,8 @@ def test_foreach_norm_takes_a_dtype():
 
 
 def test_an_op_whose_decomposition_fails_is_left_whole(monkeypatch):
-    monkeypatch.setattr(torch, "where", mock.Mock(side_effect=TypeError("no such argument")))
+    failing = _decompositions._or_whole(mock.Mock(side_effect=TypeError("no such argument")))
+    monkeypatch.setitem(_decompositions.decompositions(), torch.ops.aten.threshold.default, failing)
     assert_like_eager(lambda x: F.threshold(x + 1, 0.5, 2) * 3, randn(8))
     assert left_to_pytorch() == ["aten.threshold.default"]
 

@@ -79,7 +79,7 @@ class ExternalCall(ctypes.Structure):
 
 
 Perform = ctypes.CFUNCTYPE(c_int32, ctypes.py_object, POINTER(ExternalCall))
-Release = ctypes.CFUNCTYPE(None, ctypes.py_object, c_size_t)
+Allocate = ctypes.CFUNCTYPE(ctypes.c_ssize_t, ctypes.py_object, c_size_t)
 
 
 class Framework(ctypes.Structure):
@@ -87,7 +87,8 @@ class Framework(ctypes.Structure):
         ("struct_size", c_size_t),
         ("context", ctypes.py_object),
         ("perform", Perform),
-        ("release", Release),
+        ("release", c_void_p),
+        ("allocate", Allocate),
     )
 
 

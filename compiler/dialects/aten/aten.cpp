@@ -53,6 +53,14 @@ bool is_library_op(std::string_view op) {
   return name.find("attention") != name.npos || std::ranges::count(kNames, name) != 0;
 }
 
+ExternalCall::Timing timing_of(std::string_view op) {
+  using enum ExternalCall::Timing;
+  constexpr std::string_view kNamespaces[] = {"_c10d_functional", "c10d", "_dtensor"};
+  if (std::ranges::none_of(kNamespaces, [&](auto name) { return op.starts_with(name); }))
+    return kAny;
+  return op.find(".wait_tensor") == op.npos ? kStarts : kWaits;
+}
+
 Dialect aten_dialect() {
   Dialect dialect{"aten"};
   for (const auto& part :

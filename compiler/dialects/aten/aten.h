@@ -17,6 +17,7 @@ namespace kfuse::aten {
 
 // Whether it is one of PyTorch's matrix products, convolutions or attentions, or a gradient of one.
 bool is_library_op(std::string_view op);
+ExternalCall::Timing timing_of(std::string_view op);
 
 Dialect aten_dialect();
 Dialect prims_dialect();

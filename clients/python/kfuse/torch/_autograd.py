@@ -1,11 +1,17 @@
 """What the backend changes in AOTAutograd's record of a graph, before that wraps the graph."""
 
+import collections
+import operator
+from collections.abc import Container, Iterable
 from typing import Any
 
 import torch
 from torch import fx
 from torch._guards import TracingContext
+from torch._ops import OpOverload
+from torch.multiprocessing.reductions import StorageWeakRef
 
+from kfuse.torch import _ops
 from kfuse.torch._rewriting import call
 
 
@@ -14,10 +20,53 @@ def _metadata() -> Any:
     return context and context.fw_metadata
 
 
-def decline_donated_buffers() -> None:
-    """A plan never writes to a saved tensor, so AOTAutograd may let a backward pass be repeated."""
-    if metadata := _metadata():
-        metadata.bw_donated_idxs = []
+def take_donated_buffers() -> list[int]:
+    """The positions of the saved tensors that only the backward graph knows of.
+
+    AOTAutograd forgets them, or it would refuse to repeat a backward pass. See keeps_saved_tensors.
+    """
+    metadata = _metadata()
+    if not metadata:
+        return []
+    donated, metadata.bw_donated_idxs = metadata.bw_donated_idxs or [], []
+    return donated
+
+
+def made_by_pytorch(forward: fx.GraphModule) -> set[str]:
+    """The names of the nodes whose memory is new. Another's op may return a tensor that it keeps."""
+    names: set[str] = set()
+    for node in forward.graph.nodes:
+        if _ops.is_view(node) or node.target is operator.getitem:
+            is_new = node.args[0].name in names
+        else:
+            is_new = isinstance(node.target, OpOverload) and node.target.namespace in (
+                "aten",
+                "prims",
+            )
+        if is_new:
+            names.add(node.name)
+    return names
+
+
+def donated_names(
+    backward: fx.GraphModule, positions: Iterable[int], new: Container[str]
+) -> frozenset[str]:
+    """Of the inputs at these positions, those that are `new` and share their memory with no other."""
+    inputs = backward.graph.find_nodes(op="placeholder")
+    storages = {
+        node: StorageWeakRef(example.untyped_storage())
+        for node in inputs
+        if isinstance(example := node.meta.get("val"), torch.Tensor)
+        and example.layout == torch.strided
+    }
+    sharers = collections.Counter(storages.values())
+    offered = (inputs[k] for k in positions)
+    return frozenset(x.name for x in offered if x.name in new and sharers[storages.get(x)] == 1)
+
+
+def keeps_saved_tensors() -> bool:
+    """Whether the backward pass that is running may be repeated, as under retain_graph."""
+    return torch._C._autograd._get_current_graph_task_keep_graph()
 
 
 def keep_versions_of_views(forward: fx.GraphModule) -> None:

@@ -12,12 +12,13 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.utils import _pytree as pytree
 
 from kfuse._native import Error
-from kfuse.torch import _compiler
-from kfuse.torch._autograd import decline_donated_buffers, keep_versions_of_views
+from kfuse.torch import _autograd, _compiler
 from kfuse.torch._compiled import CompiledGraph
 from kfuse.torch._decompositions import decompositions
 from kfuse.torch._equal_sizes import unify_guarded_sizes
+from kfuse.torch._flex import compile_flex_attention
 from kfuse.torch._floats import fix_steady_floats
+from kfuse.torch._grouped_heads import share_repeated_heads
 from kfuse.torch._options import Options, read_options
 from kfuse.torch._partition import partition
 from kfuse.torch._random import merge_seeds, random_decompositions
@@ -56,13 +57,22 @@ def backend(
     fix_steady_floats(module)
     unify_guarded_sizes(module)
 
+    offered: list[int] = []
+    new: set[str] = set()
+
     def compile_part(part: str, graph: fx.GraphModule, _examples: object) -> CompiledGraph:
-        decline_donated_buffers()
+        offered.extend(_autograd.take_donated_buffers())
+        if part == "inference":
+            share_repeated_heads(graph)
         if part == "forward":
-            keep_versions_of_views(graph)
+            new.update(_autograd.made_by_pytorch(graph))
+            _autograd.keep_versions_of_views(graph)
+        donated = _autograd.donated_names(graph, offered if part == "backward" else (), new)
         merge_seeds(graph)
         write_reshapes_as_views(graph)
-        return CompiledGraph(f"{name}, {part}", graph, device_at(place), chosen, part)
+        if place.type == "cuda":
+            compile_flex_attention(graph)
+        return CompiledGraph(f"{name}, {part}", graph, device_at(place), chosen, part, donated)
 
     compile_whole = aot_autograd(
         inference_compiler=functools.partial(compile_part, "inference"),

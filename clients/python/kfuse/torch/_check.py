@@ -39,8 +39,8 @@ class Checker:
             return launcher(arguments)
         translation = launcher.translation
         changed = [translation.arguments.index(target) for target, _ in translation.updates]
-        given = _with_copies(arguments, changed)
-        results = launcher(arguments)
+        given = _with_copies(arguments, [*changed, *launcher.overwritten])
+        results = launcher(arguments.copy())
 
         names = [f"result {k}" for k in range(len(results))] + [f"input {k}" for k in changed]
         actual = [*results, *(arguments[k] for k in changed)]
@@ -119,8 +119,11 @@ class _Reference(fx.Interpreter):
 
 def _is_repeatable(node: fx.Node) -> bool:
     """Whether the op may run again, and means the same on a copy in float64."""
-    if _ops.is_attention(node) and isinstance(node.target, OpOverload):
-        return not _ops.by_name(node.target, node.args, node.kwargs).get("dropout_p")
+    if _ops.is_attention(node):
+        op = node.target
+        return isinstance(op, OpOverload) and not _ops.by_name(op, node.args, node.kwargs).get(
+            "dropout_p"
+        )
     return not _ops.has_effects(node) and not _ops.sees_bytes(node)
 
 

@@ -14,7 +14,7 @@ from kfuse.torch._check import Checker
 from kfuse.torch._launcher import GuardFailure, Launcher
 from kfuse.torch._options import Options
 from kfuse.torch._tensors import ALIGNMENT, Device
-from kfuse.torch._translation import Assumptions, Translation
+from kfuse.torch._translation import Assumptions, Role, Translation
 
 # After this many, a graph assumes no alignment at all, rather than compile once for each input.
 _MAX_SPECIAL_PLANS = 3
@@ -34,6 +34,7 @@ class CompiledGraph:
         device: Device,
         options: Options,
         part: str,
+        donated: frozenset[str] = frozenset(),
     ) -> None:
         # Asks AOTAutograd for the arguments in one list.
         self._boxed_call = True
@@ -48,9 +49,9 @@ class CompiledGraph:
         self._has_given_up = False
         # The plan that is on its way, in the background.
         self._awaited: _compiler.Request | None = None
-        first = Assumptions(_traced_as_unaligned(module), keeps_inputs=part != "inference")
+        self._role = Role(saves_results=part != "inference", donated=donated)
         with self._recovering() if part == "backward" else contextlib.nullcontext():
-            self._compile(first)
+            self._compile(Assumptions(_traced_as_unaligned(module)))
 
     def __call__(self, arguments: list[Any]) -> Any:
         if self._gpu is not None and torch.cuda.current_device() != self._gpu:
@@ -85,7 +86,11 @@ class CompiledGraph:
     def _compile(self, assumed: Assumptions) -> None:
         with _compiler.translating():
             translation = Translation(
-                self._module, self._device.place, assumed, self._options.disabled_ops
+                self._module,
+                self._device.place,
+                assumed,
+                self._options.disabled_ops,
+                role=self._role,
             )
         request = _compiler.Request(self._name, translation, self._device, self._options)
         if self._options.background:
@@ -110,8 +115,8 @@ class CompiledGraph:
             translation.assumed.copied | copied,
             translation.assumed.keeps_inputs,
         )
-        if assumed == translation.assumed and launcher.in_place:
-            # The one guard that remains is that the updated inputs overlap no other.
+        if assumed == translation.assumed and (launcher.in_place or launcher.overwritten):
+            # The one guard that remains is that the written inputs overlap no other.
             assumed = dataclasses.replace(assumed, keeps_inputs=True)
         if assumed == translation.assumed:
             reason = "its most general plan refuses the arguments"

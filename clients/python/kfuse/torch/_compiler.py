@@ -12,6 +12,7 @@ from kfuse._client import Client
 from kfuse._native import Error
 from kfuse._plan import Plan
 from kfuse.torch import _ops, _reports
+from kfuse.torch._buffers import live_at_peak
 from kfuse.torch._launcher import Launcher
 from kfuse.torch._options import Options
 from kfuse.torch._random import SEEDS_OP
@@ -86,7 +87,8 @@ class Request:
         steps = executable.description["steps"]
         externals = [step["external"] for step in steps if "external" in step]
         left = tuple((external["op"], external["reason"]) for external in externals)
-        _reports.record(_reports.Report(self._name, self._answer.summary(), left))
+        live = live_at_peak(executable, self._translation.typical_symbols)
+        _reports.record(_reports.Report(self._name, self._answer.summary(), left, live))
         if not self._options.fallback:
             asked = {SEEDS_OP, *self._options.disabled_ops}
             unasked = [(op, reason) for op, reason in left if op not in asked]

@@ -1,7 +1,7 @@
-"""Runs a plan's external steps in PyTorch, when the runtime calls back."""
+"""Runs a plan's external steps in PyTorch, and gives it memory, when the runtime calls back."""
 
 import ctypes
-from collections.abc import Generator, Sequence
+from collections.abc import Container, Generator, Sequence
 from dataclasses import dataclass
 from types import GeneratorType
 from typing import Any
@@ -10,15 +10,18 @@ import torch
 from torch.utils import _pytree as pytree
 
 from kfuse import _native
-from kfuse.torch import _tensors
+from kfuse.torch import _mutation, _tensors
 from kfuse.torch._attributes import DTYPES_BY_NAME, Given, Message
+from kfuse.torch._buffers import Buffers
 from kfuse.torch._tensors import ALIGNMENT, Axes, Device
 from kfuse.torch._translation import Translation
 
 # Both callbacks resume a generator, which is their context. A function would not do: Python raises
 # a pending KeyboardInterrupt as it enters one, before any `try`, and ctypes would discard it.
 _PERFORM = _native.Perform(GeneratorType.send)
-_RELEASE = _native.Release(GeneratorType.send)
+_ALLOCATE = _native.Allocate(GeneratorType.send)
+# As a status and as an address, it ends the run.
+_FAILED = -1
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +41,15 @@ class _Slot:
 
 
 class Step:
-    """An external step of a plan's description."""
+    """An external step of a plan's description. It may change the `updated` inputs in place."""
 
-    def __init__(self, step: Message, buffers: Sequence[Message], translation: Translation) -> None:
+    def __init__(
+        self,
+        step: Message,
+        buffers: Sequence[Message],
+        translation: Translation,
+        updated: Container[int],
+    ) -> None:
         def slot(buffer: int, window: Message) -> _Slot:
             dtype = DTYPES_BY_NAME.get(buffers[buffer]["dtype"])
             storage = buffers[buffer]["storage"]
@@ -56,67 +65,93 @@ class Step:
             (name, translation.attributes.decoder(attribute))
             for name, attribute in external["attributes"].items()
         ]
+        # By position among the tensors that a custom op changes: those that this step uses last.
+        self.expiring: dict[int, _Slot] = {}
+        if self.op.run is _mutation.run:
+            attributes, ending = external["attributes"], (*step["frees"], *step["releases"])
+            for k, item in enumerate(attributes[_mutation.CHANGED]["list"]["items"]):
+                for operand in (self.operands[j] for j in _inputs_in(item)):
+                    naming = [self.operands[j].buffer for j in _inputs_in(attributes)]
+                    is_ours = operand.storage != "INPUT" or operand.buffer in updated
+                    if (
+                        is_ours
+                        and operand.dtype
+                        and operand.buffer in ending
+                        and naming.count(operand.buffer) == 1
+                    ):
+                        self.expiring[k] = operand
+
+
+def _inputs_in(attributes: Message) -> list[int]:
+    leaves = pytree.tree_leaves(attributes, lambda x: isinstance(x, dict) and set(x) == {"input"})
+    return [leaf["input"] for leaf in leaves if isinstance(leaf, dict)]
 
 
 class Run:
     """PyTorch's side of one run of a plan."""
 
     def __init__(
-        self,
-        steps: dict[int, Step],
-        device: Device,
-        given: Given,
-        held: dict[int, Any],
-        workspace: Any,
+        self, steps: dict[int, Step], device: Device, given: Given, buffers: Buffers
     ) -> None:
         self._steps = steps
         self._device = device
         self._given = given
         self._sizes = given.plan_sizes
-        self._workspace = workspace
-        # By buffer: the inputs, the outputs, and the results that are still needed.
-        self._held = held
+        self._buffers = buffers
+        self._held = buffers.held
+        self._overlapping: set[int] | None = None
+        # The buffers of the inputs that custom ops have changed in place.
+        self.changed: list[int] = []
         # What a step raised. It cannot pass through the runtime.
         self.exception: BaseException | None = None
 
     def framework(self) -> _native.Framework:
         server = self._serve()
         next(server)
-        return _native.Framework(ctypes.sizeof(_native.Framework), server, _PERFORM, _RELEASE)
+        size = ctypes.sizeof(_native.Framework)
+        return _native.Framework(size, server, _PERFORM, None, _ALLOCATE)
 
     def _serve(self) -> Generator[int, Any, None]:
-        """Is sent each call to perform and each buffer to release, and yields 1 after a failure."""
+        """Is sent each call to perform and each buffer to allocate."""
         try:
+            answer = 0
             while True:
-                request = yield 0
+                request = yield answer
                 if isinstance(request, int):
-                    del self._held[request]
+                    answer = self._buffers.allocate(request)
                 else:
                     self._perform(request.contents)
+                    answer = 0
         except GeneratorExit:
             return
         except BaseException as exception:
             self.exception = exception
         while True:
-            yield 1
+            yield _FAILED
 
     def _perform(self, call: _native.ExternalCall) -> None:
+        self._buffers.begin_step(call.step)
         step = self._steps[call.step]
+        in_place = self._choose_in_place(step) if step.expiring else {}
         operands, lent = [], set()
         for position, slot in enumerate(step.operands):
             if slot.dtype is None:
                 operands.append(self._held[slot.buffer])
-            else:
-                window = self._window(step, slot, slot.dtype, call.operands[position].address)
+                continue
+            window = self._window(step, slot, slot.dtype, call.operands[position].address)
+            operands.append(_tensors.on_own_storage(window) if step.op.reads_storage else window)
+            if not in_place or slot not in in_place.values():
                 lent.add(window.untyped_storage().data_ptr())
                 if step.op.reads_storage:
-                    window = _tensors.on_own_storage(window)
-                    lent.add(window.untyped_storage().data_ptr())
-                operands.append(window)
+                    lent.add(operands[-1].untyped_storage().data_ptr())
         # Unlike those of the binding, the run's sizes hold the bits of this call's scalars.
         given = self._given
         given.operands, given.plan_sizes = operands, call.sizes
-        returned = step.op.run(**{name: decode(given) for name, decode in step.decoders})
+        arguments = {name: decode(given) for name, decode in step.decoders}
+        given.operands = ()
+        returned = (
+            step.op.run(**arguments, in_place=in_place) if in_place else step.op.run(**arguments)
+        )
         for position, (slot, result) in enumerate(_pair(step.results, returned)):
             if slot.dtype is None:
                 self._held[slot.buffer] = _unshared(result, lent)
@@ -126,6 +161,19 @@ class Run:
                 )
                 call.results[position].address = tensor.data_ptr()
 
+    def _choose_in_place(self, step: Step) -> dict[int, _Slot]:
+        """An input is changed in place only if no other argument would show it."""
+        chosen = {}
+        for position, slot in step.expiring.items():
+            if slot.storage == "INPUT":
+                if self._overlapping is None:
+                    self._overlapping = _mutation.overlapping(self._given.arguments)
+                if self._held[slot.buffer].data_ptr() in self._overlapping:
+                    continue
+                self.changed.append(slot.buffer)
+            chosen[position] = slot
+        return chosen
+
     def _window(self, step: Step, slot: _Slot, dtype: torch.dtype, address: int) -> torch.Tensor:
         shape, strides = slot.layout(self._sizes)
         if 0 in shape:
@@ -133,8 +181,9 @@ class Run:
         if slot.storage == "CONSTANT":
             tensor = _tensors.at_address(address, self._device.place, dtype, shape, strides)
         else:
-            in_workspace = slot.storage == "WORKSPACE"
-            base = self._workspace.view(dtype) if in_workspace else self._held[slot.buffer]
+            base = self._held.get(slot.buffer)
+            if base is None:
+                base = self._buffers.workspace.view(dtype)
             offset = (address - base.data_ptr()) // dtype.itemsize
             tensor = _tensors.reinterpret(base, shape, strides, offset)
         # A collective may still be reading when the plan puts the memory to another use. And the

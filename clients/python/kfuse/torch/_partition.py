@@ -6,18 +6,18 @@ the forward graph does so for whatever reaches a comparison in the other. A sum'
 on its kernel's order of additions, so one is never computed twice.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import fx
-from torch._functorch.partitioners import min_cut_rematerialization_partition, must_recompute
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils.checkpoint import CheckpointPolicy
 
 from kfuse.torch import _ops
-from kfuse.torch._rewriting import Emit, replace
-
-aten = torch.ops.aten
+from kfuse.torch._grouped_heads import share_repeated_heads
+from kfuse.torch._random import is_seed
+from kfuse.torch._rewriting import with_ancestors
+from kfuse.torch._saving import save_less
 
 # Keys of a node's meta, which the partitioner's copies keep.
 _ORIGIN = "kfuse_origin"
@@ -27,15 +27,12 @@ _AS_WRITTEN = "kfuse_as_written"
 def partition(
     joint: fx.GraphModule, inputs: Sequence[Any], **settings: Any
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
-    for node in list(joint.graph.nodes):
-        if must_recompute(node) and node.target in (
-            aten._softmax.default,
-            aten._log_softmax.default,
-        ):
-            _write_out_softmax(node)
+    share_repeated_heads(joint)
+    save_less(joint, settings["num_fwd_outputs"])
     for position, node in enumerate(joint.graph.nodes):
         node.meta[_ORIGIN] = position
-        if _ops.accumulates_floats(node):
+        # With its seed saved, a random draw is a pure op that a checkpoint can repeat.
+        if _ops.accumulates_floats(node) or is_seed(node):
             _save(node)
     joint.recompile()
     forward, backward = min_cut_rematerialization_partition(joint, inputs, **settings)
@@ -44,7 +41,7 @@ def partition(
         for graph in (forward.graph, backward.graph)
     )
     compared = {node.meta.get(_ORIGIN) for node in _compared_inputs(backward.graph)}
-    marked = _with_ancestors(node for origin, node in first.items() if origin in compared)
+    marked = with_ancestors(node for origin, node in first.items() if origin in compared)
     for origin in first.keys() & second.keys():
         if first[origin].op == second[origin].op == "call_function":
             marked |= {first[origin], second[origin]}
@@ -58,17 +55,8 @@ def is_as_written(node: fx.Node) -> bool:
 
 
 def _compared_inputs(graph: fx.Graph) -> set[fx.Node]:
-    compared = _with_ancestors(filter(_ops.is_discontinuous, graph.nodes))
+    compared = with_ancestors(filter(_ops.is_discontinuous, graph.nodes))
     return compared.intersection(graph.find_nodes(op="placeholder"))
-
-
-def _with_ancestors(nodes: Iterable[fx.Node]) -> set[fx.Node]:
-    found, pending = set(), list(nodes)
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending += node.all_input_nodes
-    return found
 
 
 def _save(node: fx.Node) -> None:
@@ -76,26 +64,3 @@ def _save(node: fx.Node) -> None:
     picks = node.users if isinstance(node.meta["val"], list | tuple) else ()
     for saved in (node, *picks):
         saved.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-
-
-def _write_out_softmax(node: fx.Node) -> None:
-    """A checkpoint then keeps one sum a row, and not the whole result."""
-    x, axis, _ = node.args
-    dtype = node.meta["val"].dtype
-
-    def write(emit: Emit) -> fx.Node:
-        wide = emit(aten._to_copy.default, x, dtype=torch.promote_types(dtype, torch.float32))
-        shifted = emit(aten.sub.Tensor, wide, emit(aten.amax.default, wide, [axis], True))
-        terms = emit(aten.exp.default, shifted)
-        total = emit(aten.sum.dim_IntList, terms, [axis], True)
-        if node.target is aten._softmax.default:
-            result = emit(aten.div.Tensor, terms, total)
-        else:
-            result = emit(aten.sub.Tensor, shifted, emit(aten.log.default, total))
-        return emit(
-            aten._to_copy.default, result, dtype=dtype, memory_format=torch.contiguous_format
-        )
-
-    # A row of no elements has no maximum.
-    if not any(isinstance(n, int) and n == 0 for n in node.meta["val"].shape):
-        replace(node, write)

@@ -43,11 +43,16 @@ def _random_bits(seed: Tensor, size: Sequence[int]) -> Tensor:
 _random_bits.register_fake(lambda seed, size: seed.new_empty(size))
 
 
+def is_seed(node: fx.Node) -> bool:
+    return (
+        node.target is aten.randint.generator and node.args[0] == _SEED_BOUND and not node.args[1]
+    )
+
+
 def merge_seeds(module: fx.GraphModule) -> None:
-    """Draws all of a graph's seeds in one launch. Those of a checkpointed region stay apart."""
+    """Draws all of a graph's seeds in one launch."""
     graph = module.graph
-    draws = graph.find_nodes(op="call_function", target=aten.randint.generator)
-    draws = [node for node in draws if node.args[0] == _SEED_BOUND and not node.args[1]]
+    draws = list(filter(is_seed, graph.nodes))
     if not draws:
         return
     example = draws[0].meta["val"]
@@ -114,7 +119,9 @@ class _Draws:
     def dropout(self, x: Tensor, p: float, train: bool | None) -> Any:
         if train is False or not (self._takes(x, p) and x.is_floating_point() and 0 <= p < 1):
             return NotImplemented
-        kept = _filled(torch.empty_like(x, dtype=torch.bool), _chance(x, 1 - p))
+        # As empty_like would lay it out, but a mask that is drawn again then does not need x.
+        blank = torch.empty_permuted(x.shape, x.dim_order(), dtype=torch.bool, device=x.device)
+        kept = _filled(blank, _chance(x, 1 - p))
         return x * kept * (1 / (1 - p)), kept
 
     def bernoulli(self, x: Tensor, p: float = 0.5, *, generator: Any = None) -> Any:

@@ -5,6 +5,10 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+_MEGABYTE = 10**6
+# A report prints the tensors that make up at least one such part of its peak.
+_LEAST_SHARE = 20
+
 
 @dataclass(frozen=True)
 class Report:
@@ -16,6 +20,13 @@ class Report:
     summary: dict[str, Any] | None
     # Each op that PyTorch runs, and why.
     left_to_pytorch: tuple[tuple[str, str], ...]
+    # The tensors that a call holds when it holds most, largest first, and their bytes. They are its
+    # results, its temporaries and the saved tensors that it frees, at the sizes that were traced.
+    live_at_peak: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def peak_bytes(self) -> int:
+        return sum(size for _, size in self.live_at_peak)
 
     def __str__(self) -> str:
         steps = self.summary["steps"] if self.summary else {}
@@ -23,6 +34,11 @@ class Report:
         lines = [f"{self.name}: launches {launches}, leaves {len(self.left_to_pytorch)} to PyTorch"]
         for (op, reason), count in collections.Counter(self.left_to_pytorch).most_common():
             lines.append(f"{count:6} {op}: {reason}")
+        if self.peak_bytes >= _MEGABYTE:
+            lines.append(f"  peak: {self.peak_bytes / _MEGABYTE:.1f} MB")
+            for (tensor, size), count in collections.Counter(self.live_at_peak).most_common():
+                if count * size * _LEAST_SHARE >= self.peak_bytes:
+                    lines.append(f"{count:6} {tensor}: {count * size / _MEGABYTE:.1f} MB")
         return "\n".join(lines)
 
 

@@ -35,6 +35,11 @@ class Results:
                 if owner not in self._positions:
                     self._positions[owner] = len(self._positions)
                     self.outputs.append(owner)
+        needed = (*translation.results, *(x for update in translation.updates for x in update))
+        # The places of the values that finishing a call reads.
+        self.needed = {
+            self._positions[_owner(x)] for x in needed if isinstance(x, Value) and x.size is None
+        }
 
     def bind(self, sizes: Sizes) -> Finish:
         """The function that updates the inputs and gives the results, at these sizes."""

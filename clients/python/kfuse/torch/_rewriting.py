@@ -1,6 +1,6 @@
-"""Writes new nodes into a traced graph."""
+"""Walks a traced graph, and writes new nodes into it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 from torch import fx
@@ -12,9 +12,14 @@ Emit = Callable[..., fx.Node]
 def call(graph: fx.Graph, op: Any, *args: Any, **kwargs: Any) -> fx.Node:
     """Adds a node at the graph's insertion point, with the example that its operands' give."""
     node = graph.call_function(op, args, kwargs)
-    examples: Any = fx.node.map_arg((args, kwargs), lambda given: given.meta["val"])
-    node.meta["val"] = op(*examples[0], **examples[1])
+    node.meta["val"] = evaluate(node)
     return node
+
+
+def evaluate(node: Any) -> Any:
+    """The example of a node's result, from those of its operands."""
+    examples: Any = fx.node.map_arg((node.args, node.kwargs), lambda given: given.meta["val"])
+    return node.target(*examples[0], **examples[1])
 
 
 def replace(node: fx.Node, write: Callable[[Emit], fx.Node]) -> None:
@@ -31,3 +36,12 @@ def replace(node: fx.Node, write: Callable[[Emit], fx.Node]) -> None:
     result.meta = node.meta
     node.replace_all_uses_with(result)
     node.graph.erase_node(node)
+
+
+def with_ancestors(nodes: Iterable[fx.Node], within: Container[fx.Node] | None = None) -> set[fx.Node]:
+    found, pending = set(), list(nodes)
+    while pending:
+        if (node := pending.pop()) not in found and (within is None or node in within):
+            found.add(node)
+            pending += node.all_input_nodes
+    return found

@@ -82,8 +82,13 @@ def on_own_storage(x: torch.Tensor) -> torch.Tensor:
     if not x.numel():
         return x
     start = x.storage_offset() * x.itemsize
-    storage = x.untyped_storage()[start : start + _span(x.shape, x.stride()) * x.itemsize]
+    storage = x.untyped_storage()[start : start + bytes_spanned(x)]
     return x.new_empty(0).set_(storage, 0, x.shape, x.stride())
+
+
+def bytes_spanned(x: torch.Tensor) -> int:
+    """From the first element of a tensor that has any to just past its last."""
+    return x.nbytes if x.is_contiguous() else _span(x.shape, x.stride()) * x.itemsize
 
 
 def _span(shape: Axes, strides: Axes) -> int:

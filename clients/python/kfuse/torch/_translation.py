@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from kfuse import _native
 from kfuse._graph import Graph
-from kfuse.torch import _ops
+from kfuse.torch import _mutation, _ops
 from kfuse.torch._attributes import Attributes, Message
 from kfuse.torch._partition import is_as_written
 from kfuse.torch._scalars import WORD_MAX, HostScalars
@@ -33,8 +33,18 @@ class Assumptions:
     excluded: frozenset[Any] = frozenset()
     # The names of inputs that are copied first, since their addresses may split an element.
     copied: frozenset[str] = frozenset()
-    # No input is updated in place, since its memory may be another argument's or a saved tensor's.
+    # No input is written to, since its memory may be another argument's.
     keeps_inputs: bool = False
+
+
+@dataclass(frozen=True)
+class Role:
+    """What autograd makes of a graph's tensors."""
+
+    # A result may be saved for a backward pass, and so may not lie in an input.
+    saves_results: bool = False
+    # The names of the inputs that nothing needs after the call.
+    donated: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,7 @@ class Translation:
         assumed: Assumptions,
         disabled_ops: frozenset[str] = frozenset(),
         is_exported: bool = False,
+        role: Role = Role(),  # noqa: B008
     ) -> None:
         self._is_exported = is_exported
         self._disabled_ops = disabled_ops
@@ -85,6 +96,7 @@ class Translation:
         self.updates: list[tuple[Value, Value]] = []
         # Made before a plan runs, and not as steps of it.
         self.checks: list[Check] = []
+        self._communicates = any(map(_ops.is_collective, module.graph.nodes))
         for node in module.graph.nodes:
             if node.op == "call_function" and not self._values.selects_result(node):
                 self._add(node)
@@ -94,6 +106,17 @@ class Translation:
         wanted = [*self.scalars.symbols, *returned, *(source for _, source in self.updates)]
         # The scalars that the host computes at each call. They follow the arguments.
         self.computed = self.scalars.computed_among(wanted)
+        roots = {value.root for value in returned}
+        # Each new value that may take the memory of the input that it updates, and that input.
+        self.overwrites = {
+            source: target
+            for target, source in self.updates
+            if target.layout and not (role.saves_results and source.root in roots)
+        }
+        needed = roots | {value.root for update in self.updates for value in update}
+        self.donated = {x for x in self.inputs if x.layout and x.name in role.donated} - needed
+        if assumed.keeps_inputs:
+            self.overwrites, self.donated = {}, set()
 
     @property
     def has_effects(self) -> bool:
@@ -105,11 +128,18 @@ class Translation:
         words = {name: (0, WORD_MAX) for names in self.scalars.symbols.values() for name in names}
         return {**{s.name: (s.low, s.high) for s in self.symbols}, **words}
 
+    @property
+    def typical_symbols(self) -> list[int]:
+        """A value for each of the graph's symbols: the one that was traced, or for a scalar 0."""
+        examples = [value.example for value in self.arguments]
+        sizes = [min(max(_typical(s.read(examples)), s.low), s.high) for s in self.symbols]
+        return sizes + [0] * (len(self.symbol_ranges) - len(sizes))
+
     def graph(self, outputs: Sequence[Value]) -> Graph:
-        messages: list[Message] = [{"name": v.name, "strides": _dense_strides(v)} for v in outputs]
+        messages: list[Message] = [{"name": v.name, "strides": dense_strides(v)} for v in outputs]
         positions = {value: k for k, value in enumerate(outputs)}
-        for target, source in self.updates:
-            if target.layout and source in positions and not self.assumed.keeps_inputs:
+        for source, target in self.overwrites.items():
+            if source in positions:
                 messages[positions[source]]["overwrites"] = target.name
         symbols = [
             {"name": k, "min": low, "max": high} for k, (low, high) in self.symbol_ranges.items()
@@ -127,7 +157,9 @@ class Translation:
         )
 
     def _input(self, value: Value) -> Message:
-        message = {"name": value.name, "type": _type_of(value)}
+        message: Message = {"name": value.name, "type": _type_of(value)}
+        if value in self.donated:
+            message["donated"] = True
         if value.layout and value.name in self.assumed.unaligned:
             message["alignment"] = value.example.element_size()
         return message
@@ -154,6 +186,7 @@ class Translation:
         }
         name = _ops.name_of(node)
         self.ops[name] = Op(run, _ops.is_collective(node), by_storage)
+        is_library_op = _ops.is_library_op(name) and not self._is_exported
         self._nodes.append(
             {
                 "op": name,
@@ -164,7 +197,9 @@ class Translation:
                 "external": name in self._disabled_ops
                 or _compares_in_another_default_dtype(node)
                 or (torch.are_deterministic_algorithms_enabled() and _ops.sums_by_atomics(node)),
-                "has_effects": _ops.has_effects(node),
+                # Library calls keep their places among the collectives, whose time they hide.
+                "has_effects": _ops.has_effects(node) or (is_library_op and self._communicates),
+                **({"donates_results": True} if is_library_op else {}),
                 **({"as_written": True} if is_as_written(node) else {}),
             }
         )
@@ -183,11 +218,16 @@ class Translation:
         args, kwargs = self._values[node.args], self._values[node.kwargs]
         if isinstance(node.target, OpOverload):
             return node.target, _ops.by_name(node.target, args, kwargs)
+        if _mutation.is_functionalized(node):
+            others = {name: x for name, x in kwargs.items() if name != _mutation.CHANGED}
+            leaves, structure = pytree.tree_flatten((args, others))
+            changed = {_mutation.CHANGED: kwargs.get(_mutation.CHANGED, [])}
+            return _mutation.run, {"leaves": leaves, "structure": structure, **changed}
         leaves, structure = pytree.tree_flatten((args, dict(kwargs)))
         return _apply, {"function": node.target, "leaves": leaves, "structure": structure}
 
 
-def _dense_strides(value: Value) -> tuple[str, ...]:
+def dense_strides(value: Value) -> tuple[str, ...]:
     """The strides that leave no gaps, with the axes in the order that PyTorch gives them."""
     if value.layout is None:
         return ()

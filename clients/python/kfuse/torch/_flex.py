@@ -1,0 +1,75 @@
+"""Hands flex_attention to the Triton kernels that PyTorch has for it, in both passes.
+
+Called as it was traced, it would hold every score in memory. Only TorchInductor makes those kernels.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+_NAMES = ("flex_attention", "flex_attention_backward")
+
+
+def compile_flex_attention(module: fx.GraphModule) -> None:
+    nodes = [
+        node
+        for node in module.graph.nodes
+        if isinstance(node.target, torch._ops.HigherOrderOperator) and node.target.name() in _NAMES
+    ]
+    for node in nodes:
+        bodies = [x for x in node.all_input_nodes if _is_body(module, x)]
+        operands = [x for x in node.all_input_nodes if x not in bodies]
+        node.target = _kernel_for(module, node, bodies, operands)
+        node.args, node.kwargs = tuple(operands), {}
+        for body in bodies:
+            if not body.users:
+                module.graph.erase_node(body)
+    if nodes:
+        module.recompile()
+
+
+def _is_body(module: fx.GraphModule, node: Any) -> bool:
+    """Whether it is the graph of a score_mod or of a mask_mod."""
+    return node.op == "get_attr" and isinstance(
+        operator.attrgetter(node.target)(module), fx.GraphModule
+    )
+
+
+def _kernel_for(
+    module: fx.GraphModule, node: Any, bodies: list[fx.Node], operands: list[fx.Node]
+) -> Callable[..., Any]:
+    """A function of the operands, with the node's name and results."""
+    # This import takes seconds.
+    from torch._inductor import standalone_compile
+
+    graph = fx.Graph()
+    copies = {operand: graph.placeholder(operand.name) for operand in operands}
+    for operand, copy in copies.items():
+        copy.meta["val"] = operand.meta["val"]
+    copies.update((body, graph.node_copy(body)) for body in bodies)
+    call = graph.node_copy(node, copies.__getitem__)
+
+    paths, structure = pytree.tree_flatten_with_path(node.meta["val"])
+    results = {}
+    for k, (path, example) in enumerate(paths):
+        if isinstance(example, torch.Tensor):
+            results[k] = call
+            for key in path:
+                results[k] = graph.call_function(operator.getitem, (results[k], key.idx))
+            results[k].meta["val"] = example
+    graph.output(tuple(results.values()))
+    examples = [operand.meta["val"] for operand in operands]
+    compiled = standalone_compile(
+        fx.GraphModule(module, graph), examples, dynamic_shapes="from_tracing_context", aot=True
+    )
+
+    def kernel(*arguments: Any) -> Any:
+        tensors = dict(zip(results, compiled(*arguments), strict=True))
+        return pytree.tree_unflatten(map(tensors.get, range(len(paths))), structure)
+
+    kernel.__name__ = node.target.name()
+    return kernel

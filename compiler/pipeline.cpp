@@ -53,7 +53,7 @@ absl::StatusOr<Program> compile(Graph graph, const CompileOptions& options, Stag
   graph = after("widen arithmetic", widen_arithmetic(std::move(graph), options.numerics));
   graph = after("simplify", simplify(graph));
   graph = after("relax", relax(graph, options.numerics));
-  graph = after("split totals", split_totals(std::move(graph)));
+  graph = after("split totals", split_totals(std::move(graph), options.target.few_launches));
   graph = after("update in place", update_in_place(std::move(graph)));
   graph = after("assign storage", assign_storage(graph));
   times.lap("simplify");

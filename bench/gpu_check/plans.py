@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils._pytree import tree_leaves
 
 import kfuse.torch
 from bench.gpu_check.cases import SCHEDULES, small_rows
 from bench.gpu_check.jobs import Figures, LeftOut
-from bench.workloads import INDICES, WORKLOADS
+from bench.workloads import INDICES, WORKLOADS, outputs_of
 from kfuse._programs import server_path
 from tests.matching import SLACK_ULPS
 from tests.virtual_gpu import control
@@ -72,7 +71,7 @@ class _SavedPlan:
     def __init__(self, name: str, arch: str, folder: Path) -> None:
         case = SCHEDULES.get(name) or WORKLOADS[name]
         inputs = case.inputs(case.rows if name in SCHEDULES else small_rows(case), "meta")
-        self.output_dtypes = [output.dtype for output in tree_leaves(case.fn(*inputs))]
+        self.output_dtypes = [output.dtype for output in outputs_of(case.fn, *inputs)]
         self._file = folder / "case.plan"
         graph = folder / "case.pb"
         kfuse.torch.export(case.fn, tuple(inputs)).save(graph)

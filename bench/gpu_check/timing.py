@@ -1,6 +1,7 @@
 """Times a workload under kfuse, beside eager PyTorch, TorchInductor and a plain copy."""
 
 import contextlib
+import functools
 import itertools
 import math
 import statistics
@@ -10,12 +11,11 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from bench.gpu_check.cases import small_rows
 from bench.gpu_check.jobs import Figures
 from bench.turns import taking_turns
-from bench.workloads import WORKLOADS
+from bench.workloads import WORKLOADS, outputs_of
 from tests.matching import assert_matches
 from tests.torch.harness import compiled, in_float64
 from tests.virtual_gpu import control
@@ -112,8 +112,8 @@ def _check(
     fused: Callable[..., object], eager: Callable[..., object], inputs: Sequence[Tensor]
 ) -> list[Tensor]:
     """Returns the outputs."""
-    outputs = tree_leaves(fused(*inputs))
-    expected = tree_leaves(eager(*inputs)), tree_leaves(in_float64(eager, *inputs))
+    outputs = outputs_of(fused, *inputs)
+    expected = outputs_of(eager, *inputs), in_float64(functools.partial(outputs_of, eager), *inputs)
     for actual, reference, truth in zip(outputs, *expected, strict=True):
         assert_matches(actual, reference, truth)
     return outputs

@@ -6,14 +6,12 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch.utils._pytree import tree_leaves
-
 import kfuse
 import kfuse.torch
 from bench.kernel_counts import sass
 from bench.kernel_counts.launches import MULTIPROCESSORS, WARP_SIZE, Access, Launch, sample
 from bench.kernel_counts.operands import Operand, operands_of
-from bench.workloads import Workload
+from bench.workloads import Workload, outputs_of
 
 ARCH = "sm_90"
 MOST_TRAFFIC = 1.05
@@ -71,7 +69,7 @@ class Case:
 def export(workload: Workload) -> Case:
     inputs = workload.inputs(device="meta")
     graph = kfuse.torch.export(workload.fn, tuple(inputs))
-    operands = operands_of(json.loads(graph._json), inputs, tree_leaves(workload.fn(*inputs)))
+    operands = operands_of(json.loads(graph._json), inputs, outputs_of(workload.fn, *inputs))
     if name := _READ_TWICE.get(workload.fn.__name__):
         operands[name] = Operand(2 * operands[name].least_bytes)
     return Case(graph, operands, workload.max_launches)

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <nlohmann/json.hpp>
 #include <random>
@@ -44,7 +45,8 @@ absl::StatusOr<char*> map_input(const runtime::Layout& layout, std::mt19937& ran
   const int file = memfd_create("tile", 0);
   bool mapped = write(file, tile.bytes.data(), kTileBytes) == kTileBytes;
   for (int64_t at = 0; mapped && at < layout.bytes; at += kTileBytes) {
-    mapped = mmap(data + at, kTileBytes, PROT_READ, MAP_SHARED | MAP_FIXED, file, 0) != MAP_FAILED;
+    mapped = mmap(data + at, kTileBytes, PROT_READ | PROT_WRITE,
+                  MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED, file, 0) != MAP_FAILED;
   }
   if (!mapped) return absl::ErrnoToStatus(errno, "cannot map an input");
   close(file);
@@ -61,6 +63,10 @@ absl::Status simulate(const std::shared_ptr<const runtime::Plan>& plan,
     inputs.push_back(reinterpret_cast<runtime::Address>(data));
   }
   for (const runtime::BufferId id : plan->outputs) {
+    if (const auto input = std::ranges::find(plan->inputs, id); input != plan->inputs.end()) {
+      outputs.push_back(inputs[input - plan->inputs.begin()]);
+      continue;
+    }
     KFUSE_ASSIGN_OR_RETURN(char* const data, map_zeros(binding.layouts[id].bytes));
     outputs.push_back(reinterpret_cast<runtime::Address>(data));
   }

@@ -10,7 +10,6 @@ namespace {
 
 // A block holds one in its registers.
 constexpr int64_t kStretch = 4096;
-constexpr int kLeastTotals = 8;
 
 bool is_long_total(const Graph& graph, const Node& node) {
   const auto* reduce = node.as<op::Reduce>();
@@ -53,9 +52,9 @@ NodeId add_split_total(GraphWriter& writer, const Node& total) {
 
 }  // namespace
 
-Graph split_totals(Graph graph) {
+Graph split_totals(Graph graph, int few) {
   const auto is_split = [&](const Node& node) { return is_long_total(graph, node); };
-  if (std::ranges::count_if(graph.nodes, is_split) < kLeastTotals) return graph;
+  if (std::ranges::count_if(graph.nodes, is_split) <= few) return graph;
   return rebuild(graph, [&](GraphWriter& writer, Node node, NodeId id) {
     return is_split(graph[id]) ? add_split_total(writer, node) : writer.add(std::move(node));
   });

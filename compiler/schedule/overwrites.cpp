@@ -36,7 +36,7 @@ AccessesByBuffer accesses_of(const ScheduledPart& part) {
 
 bool touch_the_same_elements(const VectorCode& code, int load, int store) {
   return code.body[load].index == code.body[store].index && !code.placements[load].is_from_tile &&
-         code.placements[load].kind == code.placements[store].kind;
+         (code.width == 1 || code.placements[load].kind == code.placements[store].kind);
 }
 
 bool precedes_in_place(const ScheduledPart& part, const Access& load, const Access& store) {

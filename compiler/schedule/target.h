@@ -17,6 +17,8 @@ struct Target {
   int threads_per_multiprocessor = 2048;
   // About what it moves in the time that a launch takes.
   int launch_bytes = 4 << 20;
+  // So many launches are not worth another pass to spare.
+  int few_launches = 7;
   // A smaller buffer is not worth an allocation of its own, nor taking another's place.
   int large_buffer_bytes = 1 << 20;
 

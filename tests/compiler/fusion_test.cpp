@@ -3,32 +3,10 @@
 #include "compiler/fusion/dependences.h"
 #include "compiler/fusion/planner.h"
 #include "compiler/passes/passes.h"
-#include "compiler/pipeline.h"
-#include "tests/compiler/graphs.h"
+#include "tests/compiler/programs.h"
 
 namespace kfuse::testing {
 namespace {
-
-Program compiled(const Graph& graph) {
-  StageTimes times;
-  return value_of(compile(graph, {}, times));
-}
-
-// One letter a step: Kernel, memSet, memCpy or External.
-std::string steps_of(const Graph& graph) {
-  std::string letters;
-  for (const Step& step : compiled(graph).steps) letters += "KSCE"[step.action.index()];
-  return letters;
-}
-
-Value external(Value operand, bool has_effects = false, std::string op = "test.op") {
-  Builder& b = operand.builder();
-  const Shape shape = operand.shape();
-  const auto call =
-      std::make_shared<ExternalCall>(ExternalCall{std::move(op), {}, {{}}, has_effects});
-  const Value step = b.add({op::External{call}, {kOpaque, {}}, {operand.id()}});
-  return b.add({op::Result{0, {row_major_strides(shape)}}, {operand.dtype(), shape}, {step.id()}});
-}
 
 TEST_CASE("chained reductions fuse with their producers and consumers") {
   Builder b({{0, 1 << 20}});
@@ -119,9 +97,6 @@ TEST_CASE("independent groups share a launch, unless that costs more than one") 
     CHECK(steps_of(finish(sum(small, {1}), -large)) == "KK");
   }
   SECTION("a kernel with variants") { CHECK(steps_of(finish(sum(ragged, {1}), -small)) == "KK"); }
-  SECTION("large temporaries") {
-    CHECK(steps_of(finish(external(-large), external(-small))) == "KEKE");
-  }
 }
 
 TEST_CASE("steps with effects keep their order, and run though nothing reads them") {
@@ -130,23 +105,7 @@ TEST_CASE("steps with effects keep their order, and run though nothing reads the
   external(pointwise(kTanh, x), true, "first");
   external(x, true, "second");
   external(x, false, "dead");
-  const Program program = compiled(finish(-x));
-  std::vector<std::string> ops;
-  for (const Step& step : program.steps) {
-    if (const auto* call = std::get_if<ExternalStep>(&step.action)) {
-      ops.push_back(program.graph[call->node].as<op::External>()->call->op);
-    }
-  }
-  CHECK(ops == std::vector<std::string>{"first", "second"});
-}
-
-TEST_CASE("buffers are reused once they are dead, and external results are released") {
-  Builder b;
-  Value x = b.input({kF32, {1024}});
-  for (int layer = 0; layer < 10; ++layer) x = external(pointwise(kTanh, x));
-  const Program program = compiled(finish(x));
-  CHECK(program.workspace_bytes == 4096);
-  CHECK(std::ranges::count(program.steps, 1, [](const Step& s) { return s.releases.size(); }) == 9);
+  CHECK(calls_of(compiled(finish(-x))) == std::vector<std::string>{"first", "second"});
 }
 
 TEST_CASE("planning follows the number of nodes, not of paths through them") {

@@ -102,11 +102,25 @@ void add_features(const Step& step, Features& seen) {
   if (launch->variants.size() > 1) seen.insert("variants");
   for (const ScheduledKernel& kernel : launch->variants) {
     if (kernel.parts.size() > 1) seen.insert("a bundle");
+    for (const ScheduledPart& part : kernel.parts) {
+      if (!part.twins.empty()) seen.insert("twins");
+    }
     if (kernel.has_64_bit_indices) seen.insert("64-bit indices");
     const std::string text = to_string(kernel);
     for (const char* schedule : kSchedules) {
       if (text.find(schedule) != std::string::npos) seen.insert(schedule);
     }
+  }
+}
+
+void add_features(const Program& program, Features& seen) {
+  for (const Step& step : program.steps) add_features(step, seen);
+  const auto heirs = find_heirs(program.graph);
+  for (const auto& [id, home] : program.homes) {
+    const bool is_given = program.graph[home].is<op::Input>();
+    seen.insert(heirs.contains(id) ? "an input updated by a kernel"
+                : is_given         ? "a donated input overwritten"
+                                   : "a temporary overwritten");
   }
 }
 
@@ -130,6 +144,10 @@ Features wanted_features() {
                      "value nan",
                      "variants",
                      "a bundle",
+                     "twins",
+                     "an input updated by a kernel",
+                     "a donated input overwritten",
+                     "a temporary overwritten",
                      "64-bit indices"};
   wanted.insert(kSchedules.begin(), kSchedules.end());
   for (const PrimitiveInfo& row : all_primitives()) wanted.emplace(row.name);
@@ -159,7 +177,7 @@ TEST_CASE("random graphs reach every primitive, dtype, op, view, pass, rule and 
     const Program program = value_of(compile(trial.graph, trial.options, times, &trace));
     for (const Node& node : trial.graph.nodes) add_features(trial.graph, node, seen);
     for (const Run& run : trial.runs) add_features(run, seen);
-    for (const Step& step : program.steps) add_features(step, seen);
+    add_features(program, seen);
     add_features(trace, trial.options.numerics, seen);
     for (const Trace::Pass& pass : trace.passes | std::views::drop(1)) wanted.emplace(pass.name);
   }

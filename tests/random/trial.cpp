@@ -50,6 +50,7 @@ class TrialDrawer {
     const bool heir_is_computed = choices_.one_in(2);
     const bool donates = choices_.one_in(2);
     if (choices_.below(4) > 0) trial.options.target.large_buffer_bytes = 0;
+    trial.options.target.few_launches = choices_.pick({Target().few_launches, 0, 1});
 
     choices_.enter(kSizes);
     draw_shape();

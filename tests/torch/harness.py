@@ -115,6 +115,15 @@ def assert_gradients_like_the_cpu(fn, *args, fused=None, **options):
         assert_matches(*triple)
 
 
+def peak_bytes(step):
+    """The most that CUDA's allocator holds during a second call, above what it held before."""
+    step()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    step()
+    return torch.cuda.max_memory_allocated() - before
+
+
 def left_to_pytorch():
     return [op for report in kfuse.torch.reports() for op, _ in report.left_to_pytorch]
 

@@ -1,4 +1,6 @@
-"""A decode step updates a static KV cache where it lies."""
+"""Inputs are changed where they lie: caches, weights, statistics and custom ops' arguments."""
+
+import copy
 
 import pytest
 import torch
@@ -9,7 +11,15 @@ import kfuse.torch
 from kfuse.torch import _external
 from tests.clients.cli.programs import Cli
 from tests.matching import assert_matches
-from tests.torch.harness import PLACE, assert_like_eager, compiled, copied, needs_gpu, randn
+from tests.torch.harness import (
+    PLACE,
+    assert_like_eager,
+    compiled,
+    copied,
+    needs_gpu,
+    peak_bytes,
+    randn,
+)
 
 
 def by_index_copy(cache, k, positions):
@@ -196,3 +206,99 @@ def test_attention_reads_the_static_cache_of_transformers_where_it_lies(monkeypa
     reference, _ = decode(model, model)
     truth, _ = decode(model.double(), model)
     assert_matches(logits, reference, truth)
+
+
+def test_batch_norm_updates_its_statistics_with_no_copy():
+    model = torch.nn.BatchNorm2d(4).to(PLACE)
+    eager, fused = copy.deepcopy(model), compiled(model, fallback=False)
+    for _ in range(2):
+        x = randn(3, 4, 5, 5)
+        with Copies() as copies:
+            fused(x).sum().backward()
+        eager(x)
+        assert not {buffer.data_ptr() for buffer in model.buffers()} & set(copies.addresses)
+    torch.testing.assert_close(model.state_dict(), eager.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("step", "is_in_place"),
+    [
+        (lambda p, g: p.sub_(g, alpha=0.1), True),
+        (lambda p, g: p.copy_(g.sin()), True),
+        (lambda p, g: p.div_(p.norm(dim=1, keepdim=True)), True),
+        (lambda p, g: (p.t() * g, p.mul_(g)), True),
+        (lambda p, g: p.copy_(p.flip(0) + g), False),
+    ],
+)
+def test_any_kernel_changes_an_input_in_place(step, is_in_place):
+    args, fused = (randn(16, 16), randn(16, 16)), compiled(step, fallback=False)
+    assert_like_eager(step, *args, fused=fused)
+    assert is_copied_back(fused, *args) != is_in_place
+
+
+@pytest.mark.cuda_path
+def test_arguments_that_come_to_be_aliased_are_not_changed_in_place():
+    def step(p, g):
+        p.add_(g.flip(0))
+
+    fused = compiled(step, fallback=False)
+    fused(randn(4096), randn(4096))
+    for start in (0, 2048):
+        x = randn(8192)
+        expected = x.clone()
+        step(expected[:4096], expected[start : start + 4096])
+        fused(x[:4096], x[start : start + 4096])
+        assert torch.equal(x, expected)
+
+
+@torch.library.custom_op("in_place::write_row", mutates_args=("cache",))
+def write_row(cache: torch.Tensor, row: torch.Tensor) -> None:
+    write_row.addresses.append(cache.data_ptr())
+    cache[3] = 0
+    cache[3] += row
+
+
+@pytest.fixture
+def written():
+    write_row.addresses = []
+    return write_row.addresses
+
+
+@pytest.mark.usefixtures("written")
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda cache, row: write_row(cache, row * 2),
+        lambda cache, row: (cache * 2, write_row(cache, row), cache + 1),
+        lambda cache, row: (old := cache.clone(), write_row(cache, row), cache - old),
+        lambda cache, row: (write_row(cache[1:], row), write_row(cache, row * 2), cache[4]),
+        lambda cache, row: (y := cache * 2, write_row(y, row), y + cache),
+        lambda cache, row: write_row(cache, cache[2].clone()),
+    ],
+)
+def test_a_custom_op_changes_its_argument_as_in_eager(step):
+    assert_like_eager(step, randn(8, 16), randn(16))
+
+
+def test_a_custom_op_is_given_the_cache_itself_unless_another_argument_shows_it(written):
+    fused, cache = compiled(lambda *args: write_row(*args) is None), randn(8, 16)
+    assert not is_copied_back(fused, cache, randn(16))
+    assert written == [cache.data_ptr()]
+    fused(cache, cache[5])
+    assert torch.equal(cache[3], cache[5])
+
+
+@needs_gpu
+@pytest.mark.cuda_path
+@pytest.mark.usefixtures("written")
+def test_memory_custom_op_does_not_clone_its_target():
+    fused = compiled(lambda cache, row: write_row(cache, row * 2))
+    cache, row = randn(4096, 64), randn(64)
+    assert peak_bytes(lambda: fused(cache, row)) < cache.nbytes / 100
+
+
+@needs_gpu
+@pytest.mark.cuda_path
+def test_memory_update_in_place():
+    fused, p, g = compiled(lambda p, g: p.sub_(g, alpha=0.1)), randn(256, 256), randn(256, 256)
+    assert peak_bytes(lambda: fused(p, g)) < p.nbytes / 100

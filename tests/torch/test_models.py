@@ -68,14 +68,15 @@ def test_training(name, checkpointing):
     assert len(products) == 2 * (6 if checkpointing else 4)
 
 
-def test_ddp_with_one_rank_eager(tmp_path):
+@pytest.mark.parametrize("scheme", ["ddp", "fsdp2"])
+def test_two_ranks_of_which_one_is_eager(tmp_path, scheme):
     program = """
         import sys
         from tests.torch.training import run_rank
-        run_rank(int(sys.argv[1]), sys.argv[2])
+        run_rank(int(sys.argv[1]), *sys.argv[2:])
     """
     store = tmp_path / "store"
-    ranks = [start_python(program, rank, store, GLOO_SOCKET_IFNAME="lo") for rank in (0, 1)]
+    ranks = [start_python(program, rank, store, scheme, GLOO_SOCKET_IFNAME="lo") for rank in (0, 1)]
     try:
         compiling, eager = (int(output_of(rank)) for rank in ranks)
     finally:

@@ -93,6 +93,18 @@ def test_the_fma_into_which_later_releases_turn_a_step():
     assert_like_eager(fma, randn(4, 33), randn(33), randn(4, 1), fallback=False)
 
 
+def test_a_step_with_clipping_and_an_average_is_a_few_launches():
+    def step(weights, gradients, averages):
+        total = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        torch._foreach_mul_(gradients, (1 / (total + 1e-6)).clamp(max=1))
+        torch._foreach_add_(weights, gradients, alpha=-0.5)
+        torch._foreach_lerp_(averages, weights, 0.25)
+
+    lists = [[randn(k % 3 + 1, 3001) for k in range(24)] for _ in range(3)]
+    assert_like_eager(step, *lists, fallback=False)
+    assert sum(kfuse.torch.reports()[0].summary["steps"].values()) <= 6
+
+
 def test_optimizer_steps():
     # In a process of its own: after some other tests, TorchDynamo passes over an optimizer's frames
     # and gives the backend no graph, even once it has been reset.

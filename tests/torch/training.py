@@ -5,6 +5,8 @@ import datetime
 
 import torch
 from torch import distributed
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 
 import kfuse.torch
@@ -26,6 +28,19 @@ def trainable(name, checkpointing=False):
     return model.train(), tokens
 
 
+def own_part(x):
+    return x.to_local() if isinstance(x, DTensor) else x
+
+
+def sharded(model):
+    mesh = distributed.init_device_mesh(PLACE, (2,))
+    for module in list(model.modules()):
+        if isinstance(module, torch.nn.ModuleList):
+            for layer in module:
+                fully_shard(layer, mesh=mesh)
+    return fully_shard(model, mesh=mesh)
+
+
 def train(model, tokens):
     """Each step's loss, and then all its gradients as one vector."""
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
@@ -35,7 +50,10 @@ def train(model, tokens):
         logits = model(tokens).flatten(0, 1)
         loss = torch.nn.functional.cross_entropy(logits, tokens.flatten() % logits.size(1))
         loss.backward()
-        history += [loss.detach(), torch.cat([p.grad.flatten() for p in model.parameters()])]
+        history += [
+            loss.detach(),
+            torch.cat([own_part(p.grad).flatten() for p in model.parameters()]),
+        ]
         optimizer.step()
     return history
 
@@ -51,7 +69,7 @@ def assert_trains_like_eager(model, tokens, compile_model, wrap=lambda model: mo
     assert actual[-2] < actual[0], "the loss did not fall"
 
 
-def run_rank(rank, store):
+def run_rank(rank, store, scheme):
     """Rank 0 compiles and rank 1 does not. Each prints how many plans with kernels it ran."""
     distributed.init_process_group(
         "gloo", f"file://{store}", datetime.timedelta(minutes=5), world_size=2, rank=rank
@@ -62,9 +80,10 @@ def run_rank(rank, store):
 
     # TorchDynamo cuts a model at each bucket's end, which these would not otherwise reach.
     distributed._DEFAULT_FIRST_BUCKET_BYTES = 100_000
+    wrap = {"ddp": DistributedDataParallel, "fsdp2": sharded}[scheme]
     for name in ("gpt2", "llama"):
         model, tokens = trainable(name)
-        assert_trains_like_eager(model, tokens + rank, compile_model, DistributedDataParallel)
+        assert_trains_like_eager(model, tokens + rank, compile_model, wrap)
     distributed.destroy_process_group()
     summaries = [report.summary for report in kfuse.torch.reports() if report.summary]
     print(sum(summary["steps"]["kernel"] > 0 for summary in summaries))

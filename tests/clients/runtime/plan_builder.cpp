@@ -219,6 +219,16 @@ v1::Plan external_plan() {
   return plan.message;
 }
 
+v1::Plan stepwise_plan() {
+  v1::Plan plan = external_plan();
+  plan.mutable_steps(0)->add_acquires(2);
+  plan.mutable_steps(1)->add_frees(2);
+  plan.mutable_steps(2)->add_acquires(5);
+  plan.mutable_steps(3)->add_frees(0);
+  plan.set_lasting_workspace_bytes(plan.buffers(2).workspace_offset());
+  return plan;
+}
+
 v1::Plan choice_plan() {
   PlanBuilder plan;
   const SizeId n = plan.symbol(0, 1000);

@@ -67,6 +67,10 @@ v1::Plan pipeline_plan(int arch = 90);
 //   step 3   output 1 = "last"(x[n - 1], token), of rank 0, and token is released
 v1::Plan external_plan();
 
+// The same, where step 0 acquires t and step 1 frees it, step 2 acquires output 0, and step 3 frees
+// x.
+v1::Plan stepwise_plan();
+
 // One choice, for x: f32[n] with n from 0 to 1000: x * x up to n = 3, x + x for n = 4, else x[x].
 v1::Plan choice_plan();
 

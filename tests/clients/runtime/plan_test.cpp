@@ -136,6 +136,17 @@ TEST_CASE("a plan that contradicts itself does not open") {
   CHECK_INVALID("at the end: output 1 has not been made", p.mutable_steps()->RemoveLast());
   CHECK_INVALID("not a new external buffer", external_of(p).add_results(3));
   CHECK_INVALID("not a new external buffer", external_of(p).add_results(2));
+
+  original = stepwise_plan();
+  require_ok(open_message(original).status());
+  CHECK_INVALID("step 1: operand 0: workspace buffer 2 has been released",
+                p.mutable_steps(0)->add_frees(2));
+  CHECK_INVALID("step 3: operand 0: input 0 has been released", p.mutable_steps(0)->add_frees(0));
+  CHECK_INVALID("output 0 has not been made", launch_of(p).mutable_arguments(1)->set_buffer(5));
+  CHECK_INVALID("workspace buffer 2 cannot be acquired", p.mutable_steps(1)->add_acquires(2));
+  CHECK_INVALID("input 0 cannot be acquired", p.mutable_steps(0)->add_acquires(0));
+  CHECK_INVALID("external buffer 3 cannot be freed", p.mutable_steps(1)->add_frees(3));
+  CHECK_INVALID("at the end: output 0 has been released", p.mutable_steps(3)->add_frees(5));
 }
 
 TEST_CASE("buffers and steps must lie within their storage") {

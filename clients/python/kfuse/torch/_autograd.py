@@ -9,7 +9,6 @@ import torch
 from torch import fx
 from torch._guards import TracingContext
 from torch._ops import OpOverload
-from torch.multiprocessing.reductions import StorageWeakRef
 
 from kfuse.torch import _ops
 from kfuse.torch._rewriting import call
@@ -33,7 +32,7 @@ def take_donated_buffers() -> list[int]:
 
 
 def made_by_pytorch(forward: fx.GraphModule) -> set[str]:
-    """The names of the nodes whose memory is new. Another's op may return a tensor that it keeps."""
+    """The nodes whose memory is new, by name. A custom op may return a tensor that it keeps."""
     names: set[str] = set()
     for node in forward.graph.nodes:
         if _ops.is_view(node) or node.target is operator.getitem:
@@ -51,17 +50,17 @@ def made_by_pytorch(forward: fx.GraphModule) -> set[str]:
 def donated_names(
     backward: fx.GraphModule, positions: Iterable[int], new: Container[str]
 ) -> frozenset[str]:
-    """Of the inputs at these positions, those that are `new` and share their memory with no other."""
+    """Of the inputs at these positions, those that are `new` and share no memory with another."""
     inputs = backward.graph.find_nodes(op="placeholder")
     storages = {
-        node: StorageWeakRef(example.untyped_storage())
+        node: example.untyped_storage()._cdata
         for node in inputs
         if isinstance(example := node.meta.get("val"), torch.Tensor)
         and example.layout == torch.strided
     }
     sharers = collections.Counter(storages.values())
     offered = (inputs[k] for k in positions)
-    return frozenset(x.name for x in offered if x.name in new and sharers[storages.get(x)] == 1)
+    return frozenset(x.name for x in offered if x.name in new and sharers[storages.get(x, 0)] == 1)
 
 
 def keeps_saved_tensors() -> bool:

@@ -62,7 +62,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     names = (_ACTIVATIONS + _NORMS + _LOSSES + _ARITHMETIC + _SHAPES + _COPIES_OF_VIEWS).split()
     # A release of PyTorch may lack some of them.
     ops = [getattr(aten, name) for name in names if hasattr(aten, name)]
-    table = {
+    table: dict[Any, Any] = {
         **get_decompositions(ops),
         **bound_decompositions(),
         **cuda_decompositions(),

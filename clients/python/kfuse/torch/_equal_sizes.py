@@ -33,7 +33,7 @@ def unify_guarded_sizes(module: fx.GraphModule) -> None:
     for guard in list(shape_env.guards):
         equation = shape_env.replace(guard.expr)
         if isinstance(equation, sympy.Eq) and equation.free_symbols <= sizes.keys():
-            for a, b in _pairs_that_prove(*equation.args, sizes):
+            for a, b in _pairs_that_prove(equation.lhs, equation.rhs, sizes):
                 guard_bool(sizes[a] == sizes[b])
 
 

@@ -1,6 +1,6 @@
 """Hands flex_attention to the Triton kernels that PyTorch has for it, in both passes.
 
-Called as it was traced, it would hold every score in memory. Only TorchInductor makes those kernels.
+Called as traced, it would hold every score in memory. Only TorchInductor makes those kernels.
 """
 
 import operator
@@ -18,7 +18,8 @@ def compile_flex_attention(module: fx.GraphModule) -> None:
     nodes = [
         node
         for node in module.graph.nodes
-        if isinstance(node.target, torch._ops.HigherOrderOperator) and node.target.name() in _NAMES
+        if isinstance(node.target, torch._ops.HigherOrderOperator)
+        and node.target.__name__ in _NAMES
     ]
     for node in nodes:
         bodies = [x for x in node.all_input_nodes if _is_body(module, x)]
@@ -58,8 +59,8 @@ def _kernel_for(
     for k, (path, example) in enumerate(paths):
         if isinstance(example, torch.Tensor):
             results[k] = call
-            for key in path:
-                results[k] = graph.call_function(operator.getitem, (results[k], key.idx))
+            for position in (vars(key)["idx"] for key in path):
+                results[k] = graph.call_function(operator.getitem, (results[k], position))
             results[k].meta["val"] = example
     graph.output(tuple(results.values()))
     examples = [operand.meta["val"] for operand in operands]

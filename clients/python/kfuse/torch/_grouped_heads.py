@@ -46,7 +46,9 @@ def _share(attention: Any) -> bool:
     sources = list(map(_before_repeat, repeated))
     if None in sources or not takes(_parameters(attention, sources)):
         return False
-    gradients = [x for x in repeated[0].users if x.target is gradient_op and x.args[2:4] == repeated]
+    gradients = [
+        x for x in repeated[0].users if x.target is gradient_op and x.args[2:4] == repeated
+    ]
     sums = [_sums_over_groups(gradient, sources) for gradient in gradients]
     if None in sums:
         return False
@@ -67,7 +69,9 @@ def _operand_of(node: Any, *ops: Any) -> Any:
 
 
 def _equal(a: Any, b: Any) -> bool:
-    return len(a) == len(b) and all(statically_known_true(m == n) for m, n in zip(a, b, strict=True))
+    return len(a) == len(b) and all(
+        statically_known_true(m == n) for m, n in zip(a, b, strict=True)
+    )
 
 
 def _before_repeat(node: fx.Node) -> Any:
@@ -93,13 +97,10 @@ def _before_repeat(node: fx.Node) -> Any:
 
 def _parameters(attention: Any, sources: list[Any]) -> Any:
     given = _ops.by_name(attention.target, attention.args, attention.kwargs)
-    tensors = (given["query"], *sources, given.get("attn_bias"))
-    return cuda.SDPAParams(
-        *(x and x.meta["val"] for x in tensors),
-        given.get("dropout_p", 0.0),
-        given.get("is_causal", False),
-        True,
-    )
+    query, key, value = (x.meta["val"] for x in (given["query"], *sources))
+    bias = given.get("attn_bias") and given["attn_bias"].meta["val"]
+    dropout, is_causal = given.get("dropout_p", 0.0), given.get("is_causal", False)
+    return cuda.SDPAParams(query, key, value, bias, dropout, is_causal, True)
 
 
 def _sums_over_groups(gradient: fx.Node, sources: list[Any]) -> dict[Any, Any] | None:
@@ -128,7 +129,9 @@ def _sums_over_groups(gradient: fx.Node, sources: list[Any]) -> dict[Any, Any] |
 def _replace_sum(total: Any, pick: fx.Node) -> None:
     view = total.args[0]
     dense = {"memory_format": torch.contiguous_format}
-    replace(total, lambda emit: emit(aten.clone.default, emit(aten.unsqueeze.default, pick, 2), **dense))
+    replace(
+        total, lambda emit: emit(aten.clone.default, emit(aten.unsqueeze.default, pick, 2), **dense)
+    )
     view.graph.erase_node(view)
 
 

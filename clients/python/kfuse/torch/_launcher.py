@@ -204,7 +204,7 @@ class Launcher:
     def _settle_changed_inputs(
         self, changed: list[int], outputs: list[Any], values: list[Any]
     ) -> None:
-        """An output that a custom op left in an input is that input, or else gets memory of its own."""
+        """An output that a custom op left in an input is that input, or else is copied."""
         by_address = {values[self._inputs[buffer]].data_ptr(): buffer for buffer in changed}
         for k, output in enumerate(outputs):
             is_tensor = self.outputs[k].layout is not None

@@ -44,9 +44,7 @@ _random_bits.register_fake(lambda seed, size: seed.new_empty(size))
 
 
 def is_seed(node: fx.Node) -> bool:
-    return (
-        node.target is aten.randint.generator and node.args[0] == _SEED_BOUND and not node.args[1]
-    )
+    return node.target is aten.randint.generator and node.args == (_SEED_BOUND, [])
 
 
 def merge_seeds(module: fx.GraphModule) -> None:

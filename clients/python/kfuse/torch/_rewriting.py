@@ -38,7 +38,9 @@ def replace(node: fx.Node, write: Callable[[Emit], fx.Node]) -> None:
     node.graph.erase_node(node)
 
 
-def with_ancestors(nodes: Iterable[fx.Node], within: Container[fx.Node] | None = None) -> set[fx.Node]:
+def with_ancestors(
+    nodes: Iterable[fx.Node], within: Container[fx.Node] | None = None
+) -> set[fx.Node]:
     found, pending = set(), list(nodes)
     while pending:
         if (node := pending.pop()) not in found and (within is None or node in within):

@@ -44,7 +44,7 @@ def save_less(joint: fx.GraphModule, forward_count: int) -> None:
     """The first `forward_count` of its results are those of the forward pass."""
     for node in list(joint.graph.nodes):
         if node.target is aten.detach.default:
-            # Autograd detaches each result that it saves, and the partitioner never repeats that op.
+            # Autograd detaches each result that it saves, and the partitioner repeats no detach.
             node.target = aten.alias.default
         elif node.target is aten._log_softmax.default or (
             node.target is aten._softmax.default and must_recompute(node)
@@ -80,7 +80,9 @@ def _activate_again(operand: Any, forward: set[fx.Node]) -> None:
             return
         elif node not in cone:
             cone.add(node)
-            pending += [x for x in node.all_input_nodes if isinstance(x.meta.get("val"), torch.Tensor)]
+            pending += [
+                x for x in node.all_input_nodes if isinstance(x.meta.get("val"), torch.Tensor)
+            ]
     result = operand
     while _ops.is_view(result) or result.target is aten._to_copy.default:
         result = result.args[0]
@@ -106,7 +108,12 @@ def _views_of(nodes: Iterable[fx.Node]) -> list[fx.Node]:
 
 def _reaches_backward(node: fx.Node, forward: set[fx.Node]) -> bool:
     users = (user for view in _views_of([node]) for user in view.users)
-    return any(user not in forward and isinstance(user.meta.get("val"), torch.Tensor) and not _ops.is_view(user) for user in users)
+    return any(
+        user not in forward
+        and isinstance(user.meta.get("val"), torch.Tensor)
+        and not _ops.is_view(user)
+        for user in users
+    )
 
 
 def _pass_shape_alone(node: Any) -> None:

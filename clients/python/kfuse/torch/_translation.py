@@ -71,7 +71,7 @@ class Translation:
         assumed: Assumptions,
         disabled_ops: frozenset[str] = frozenset(),
         is_exported: bool = False,
-        role: Role = Role(),  # noqa: B008
+        role: Role = Role(),
     ) -> None:
         self._is_exported = is_exported
         self._disabled_ops = disabled_ops

@@ -232,7 +232,11 @@ class StepDrawer {
     const Primitive combiner = some_combiner();
     x = fit_for(combiner, x);
     const Ints axes = some_axes(x);
-    return reduce(combiner, x, axes, choices_.one_in(2));
+    const bool keeps_axes = choices_.one_in(2);
+    if (x.rank() != 2 || !choices_.one_in(2)) return reduce(combiner, x, axes, keeps_axes);
+    // Along the rows and over them, as in the backward pass of a norm.
+    return concat(
+        std::array{reduce(combiner, x, Ints{1}, false), reduce(combiner, x, Ints{0}, false)}, 0);
   }
 
   Value centred(Value x) {

@@ -139,7 +139,9 @@ def test_random_draws_keep_their_order():
 
 def test_checkpointing_repeats_a_random_draw():
     def fn(x):
-        return checkpoint(lambda x: F.dropout(x.exp(), 0.5), x, use_reentrant=False)
+        return checkpoint(
+            lambda x: x.exp() * torch.poisson(x.detach().abs()), x, use_reentrant=False
+        )
 
     x = randn(256, requires_grad=True)
     y = compiled(fn)(x)

@@ -50,3 +50,10 @@ def test_values_and_gradients(dynamic, monkeypatch):
         args = *(randn(2, 3, length, 16, requires_grad=True) for _ in range(2)), randn(3).abs() / 8
         expected = results(attend, *args)
         torch.testing.assert_close(results(fused, *args), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_what_the_kernels_cannot_take_runs_unfused_with_a_warning():
+    narrow = randn(1, 2, 128, 4)
+    args = (narrow, narrow, randn(2), causal(128))
+    with pytest.warns(RuntimeWarning, match="flex_attention runs unfused"):
+        torch.testing.assert_close(compiled(attend)(*args), attend(*args))

@@ -4,12 +4,14 @@ Called as traced, it would hold every score in memory. Only TorchInductor makes 
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import fx
 from torch.utils import _pytree as pytree
+
+from kfuse.torch._reports import warn_once
 
 _NAMES = ("flex_attention", "flex_attention_backward")
 
@@ -24,7 +26,12 @@ def compile_flex_attention(module: fx.GraphModule) -> None:
     for node in nodes:
         bodies = [x for x in node.all_input_nodes if _is_body(module, x)]
         operands = [x for x in node.all_input_nodes if x not in bodies]
-        node.target = _kernel_for(module, node, bodies, operands)
+        try:
+            node.target = _kernel_for(module, node, bodies, operands)
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+            warn_once("flex", f"flex_attention runs unfused, in quadratic memory: {cause}")
+            continue
         node.args, node.kwargs = tuple(operands), {}
         for body in bodies:
             if not body.users:
@@ -54,23 +61,34 @@ def _kernel_for(
     copies.update((body, graph.node_copy(body)) for body in bodies)
     call = graph.node_copy(node, copies.__getitem__)
 
-    paths, structure = pytree.tree_flatten_with_path(node.meta["val"])
-    results = {}
-    for k, (path, example) in enumerate(paths):
-        if isinstance(example, torch.Tensor):
-            results[k] = call
-            for position in (vars(key)["idx"] for key in path):
-                results[k] = graph.call_function(operator.getitem, (results[k], position))
-            results[k].meta["val"] = example
-    graph.output(tuple(results.values()))
+    picks = list(_picks(node))
+    copies[node] = call
+    for pick, _ in picks:
+        copies[pick] = graph.node_copy(pick, copies.__getitem__)
+    used = {pick: path for pick, path in picks if isinstance(pick.meta["val"], torch.Tensor)}
+    graph.output(tuple(copies[pick] for pick in used))
+    graph.eliminate_dead_code()
+    paths = list(used.values())
+    leaves, structure = pytree.tree_flatten_with_path(node.meta["val"])
+    every_path = [path for path, _ in leaves]
     examples = [operand.meta["val"] for operand in operands]
     compiled = standalone_compile(
         fx.GraphModule(module, graph), examples, dynamic_shapes="from_tracing_context", aot=True
     )
 
     def kernel(*arguments: Any) -> Any:
-        tensors = dict(zip(results, compiled(*arguments), strict=True))
-        return pytree.tree_unflatten(map(tensors.get, range(len(paths))), structure)
+        tensors = dict(zip(paths, compiled(*arguments), strict=True))
+        return pytree.tree_unflatten(map(tensors.get, every_path), structure)
 
     kernel.__name__ = node.target.name()
     return kernel
+
+
+def _picks(node: fx.Node, path: pytree.KeyPath = ()) -> Iterator[tuple[fx.Node, pytree.KeyPath]]:
+    """The nodes that take its nested results apart. A result that none takes may have no kernel."""
+    for user in node.users:
+        if user.target is operator.getitem:
+            position: Any = user.args[1]
+            inner = (*path, pytree.SequenceKey(position))
+            yield user, inner
+            yield from _picks(user, inner)

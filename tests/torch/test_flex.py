@@ -32,7 +32,7 @@ def test_memory_flex_attention_holds_no_scores():
     with muted, torch.autograd.set_multithreading_enabled(False):
         peak = peak_bytes(lambda: torch.autograd.grad(fused(*args), (q, k), q.detach()))
     assert peak <= 10 * q.nbytes
-    assert left_to_pytorch() == ["flex_attention", "flex_attention_backward"]
+    assert left_to_pytorch() == ["python.flex_attention", "python.flex_attention_backward"]
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])

@@ -18,13 +18,7 @@ void* to_pointer(Address address) {
 
 class CallbackFramework final : public runtime::Framework {
  public:
-  explicit CallbackFramework(const kfuse_framework& callbacks) : callbacks_(callbacks) {}
-
-  bool allocates() const override { return callbacks_.allocate != nullptr; }
-
-  Address allocate(runtime::BufferId buffer) override {
-    return reinterpret_cast<Address>(callbacks_.allocate(callbacks_.context, buffer));
-  }
+  explicit CallbackFramework(const kfuse_framework* callbacks) : callbacks_(callbacks) {}
 
   absl::Status perform(const runtime::ExternalCall& call) override {
     const Tensors operands = to_tensors(call.operands);
@@ -36,7 +30,7 @@ class CallbackFramework final : public runtime::Framework {
                                        operands.size(),
                                        results.data(),
                                        results.size()};
-    if (const int32_t result = callbacks_.perform(callbacks_.context, &external); result != 0) {
+    if (const int32_t result = callbacks_->perform(callbacks_->context, &external); result != 0) {
       return absl::AbortedError(fmt::format("the framework returned {}", result));
     }
     for (size_t i = 0; i < results.size(); ++i) {
@@ -46,7 +40,7 @@ class CallbackFramework final : public runtime::Framework {
   }
 
   void release(runtime::BufferId buffer) override {
-    if (callbacks_.release != nullptr) callbacks_.release(callbacks_.context, buffer);
+    if (callbacks_->release != nullptr) callbacks_->release(callbacks_->context, buffer);
   }
 
  private:
@@ -62,20 +56,17 @@ class CallbackFramework final : public runtime::Framework {
     return tensors;
   }
 
-  const kfuse_framework callbacks_;
+  const kfuse_framework* callbacks_;
 };
 
-enum class Memory : uint8_t { kAllGiven, kMayBeAllocated };
-
 absl::Status run_with(const runtime::Executable& executable, runtime::Call call,
-                      const kfuse_framework* given, Memory memory) {
-  if (given == nullptr) return executable.run(call);
-  KFUSE_ASSIGN_OR_RETURN(kfuse_framework callbacks,
-                         read_struct("framework", given, offsetof(kfuse_framework, allocate)));
-  if (callbacks.perform == nullptr) return invalid_argument("`perform` is NULL");
-  if (memory == Memory::kAllGiven) callbacks.allocate = nullptr;
+                      const kfuse_framework* callbacks) {
   CallbackFramework framework(callbacks);
-  call.framework = &framework;
+  if (callbacks != nullptr) {
+    KFUSE_RETURN_IF_ERROR(check_struct_size("framework", *callbacks));
+    if (callbacks->perform == nullptr) return invalid_argument("`perform` is NULL");
+    call.framework = &framework;
+  }
   return executable.run(call);
 }
 
@@ -150,7 +141,7 @@ absl::Status run_checked(const runtime::Executable& executable,
                            .workspace = reinterpret_cast<Address>(arguments.workspace),
                            .stream = arguments.stream};
   KFUSE_RETURN_IF_ERROR(check_no_overlap(plan, bound.binding, call));
-  return run_with(executable, call, arguments.framework, Memory::kAllGiven);
+  return run_with(executable, call, arguments.framework);
 }
 
 absl::Status load_plan(const kfuse_plan* plan, const char* device, runtime::LoadOptions options,
@@ -235,7 +226,7 @@ kfuse_error* kfuse_run_packed(const kfuse_executable* executable, const int64_t*
                      .outputs = {outputs, plan.outputs.size()},
                      .workspace = outputs[plan.outputs.size()],
                      .stream = stream},
-                    framework, Memory::kMayBeAllocated);
+                    framework);
   });
 }
 

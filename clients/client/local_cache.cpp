@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "cache/folder.h"
 #include "cache/sqlite_tier.h"
 #include "kfuse/v1/plan.pb.h"
 #include "kfuse/v1/service.pb.h"
@@ -53,6 +54,11 @@ absl::Status erase_plan(SqliteTier& tier, const std::string& key) {
   return tier.erase(copies);
 }
 
+std::filesystem::path folder_of(const char* framework) {
+  const absl::StatusOr<std::filesystem::path> parent = default_cache_folder();
+  return parent.ok() && claim_folder(*parent).ok() ? *parent / framework : "";
+}
+
 }  // namespace
 
 LocalEntry::LocalEntry(const ClientSettings& settings, const v1::CompileRequest& request)
@@ -95,6 +101,20 @@ absl::Status purge_local_plan(const ClientSettings& settings, const std::string&
   with_disk_tier(settings.local_cache_folder,
                  [&](SqliteTier& tier) { status = erase_plan(tier, key); });
   return status;
+}
+
+std::optional<std::string> get_framework_entry(const char* framework, const std::string& key) {
+  std::optional<std::string> entry;
+  with_disk_tier(folder_of(framework), [&](Tier& tier) {
+    if (const CachedBytes bytes = tier.get(key).value_or(nullptr)) entry = *bytes;
+  });
+  return entry;
+}
+
+void put_framework_entry(const char* framework, const std::string& key, std::string bytes) {
+  with_disk_tier(folder_of(framework), [&](Tier& tier) {
+    tier.put(key, std::make_shared<const std::string>(std::move(bytes))).IgnoreError();
+  });
 }
 
 }  // namespace kfuse

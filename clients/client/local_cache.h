@@ -34,4 +34,9 @@ class LocalEntry {
 // Removes every local copy of the plan with this key.
 absl::Status purge_local_plan(const ClientSettings& settings, const std::string& key);
 
+// A framework's own records of its graphs. They may hold code for the host, so they lie in a folder
+// of that name within the default one, which no server and no bundle of that one reads.
+std::optional<std::string> get_framework_entry(const char* framework, const std::string& key);
+void put_framework_entry(const char* framework, const std::string& key, std::string bytes);
+
 }  // namespace kfuse

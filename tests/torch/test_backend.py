@@ -242,8 +242,8 @@ def test_a_float_is_a_constant_until_it_changes():
         for rate in (0.5, 0.5, 0.25, 3.0, 0.5):
             assert_like_eager(fn, x, rate, fused=fused)
     steady, changing = (call.args[0] for call in spy.call_args_list)
-    assert not steady.scalars.symbols
-    assert len(changing.inputs) + len(changing.scalars.symbols) == 2
+    assert not steady.scalars
+    assert len(changing.inputs) + len(changing.scalars) == 2
     assert left_to_pytorch() == []
 
 

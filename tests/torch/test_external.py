@@ -52,17 +52,30 @@ def double_in_place(x: torch.Tensor) -> None:
     x.mul_(2)
 
 
-def test_a_report_says_what_is_left_and_why():
-    assert_like_eager(
-        lambda x: (x.exp().logcumsumexp(0) + torch.poisson(x.abs()) * 0).sqrt(), randn(8)
-    )
+def test_a_report_says_what_is_left_and_why_and_where():
+    def fn(x):
+        y = (x.exp() @ x).logcumsumexp(0)
+        y = y + torch.poisson(x.abs()) * 0
+        y = y + torch.ops.kfuse_test.alias(x)
+        y = y + x.to(torch.complex64).abs()
+        y = y + x[x > 0].sum()
+        return y + (x * 2).as_strided((8,), (3,)).abs()
+
+    assert_like_eager(fn, randn(8, 8))
     (report,) = kfuse.torch.reports()
-    assert sorted(report.left_to_pytorch) == [
-        ("aten.logcumsumexp.default", "the op is unknown to kfuse"),
-        ("aten.poisson.default", "it has effects"),
-    ]
-    assert report.summary["steps"]["kernel"] == 2
-    assert "1 aten.logcumsumexp.default: the op is unknown to kfuse" in str(report)
+    shared = "an operand shares its storage with aten.as_strided.default, which PyTorch runs"
+    for op, cause, line in [
+        ("aten.logcumsumexp.default", "the op is unknown to kfuse", 1),
+        ("aten.poisson.default", "kfuse cannot make this random draw", 2),
+        ("kfuse_test.alias.default", "it is a custom op, which kfuse cannot see into", 3),
+        ("aten.abs.default", "an operand is torch.complex64, which kfuse lacks", 4),
+        ("aten.index.Tensor", "its result has a size that depends on data", 5),
+        ("aten.abs.default", shared, 6),
+    ]:
+        reason = f"{cause}, at {__file__}:{fn.__code__.co_firstlineno + line}"
+        assert (op, reason) in report.left_to_pytorch
+        assert f"1 {op}: {reason}" in str(report).partition("  not fused:")[2]
+    assert str(report).endswith("\n  library calls: 1 aten.mm.default")
 
 
 def test_without_fallback_only_library_ops_are_left():

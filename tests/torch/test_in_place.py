@@ -8,7 +8,6 @@ import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import kfuse.torch
-from kfuse.torch import _external
 from tests.clients.cli.programs import Cli
 from tests.matching import assert_matches
 from tests.torch.harness import (
@@ -39,27 +38,30 @@ def positions_at(*numbers):
     return torch.tensor(numbers, device=PLACE)
 
 
-class Copies(TorchDispatchMode):
-    """Notes where PyTorch copies to, outside the compiler."""
+class Uses(TorchDispatchMode):
+    """Notes each op that PyTorch runs outside the compiler, with the address of each operand."""
 
     def __init__(self):
         super().__init__()
-        self.addresses = []
+        self.log = []
 
     @classmethod
     def ignore_compile_internals(cls):
         return True
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if op is torch.ops.aten.copy_.default:
-            self.addresses.append(args[0].data_ptr())
+        operands = args[:1] if op is torch.ops.aten.copy_.default else args
+        self.log += [(str(op), x.data_ptr()) for x in operands if type(x) is torch.Tensor]
         return op(*args, **(kwargs or {}))
+
+    def copies_to(self, tensor):
+        return ("aten.copy_.default", tensor.data_ptr()) in self.log
 
 
 def is_copied_back(fused, cache, *args):
-    with Copies() as copies:
+    with Uses() as uses:
         fused(cache, *args)
-    return cache.data_ptr() in copies.addresses
+    return uses.copies_to(cache)
 
 
 def simulated_counts(step, length, dtype, folder):
@@ -175,7 +177,7 @@ def test_a_cuda_graph_replays_the_update():
 
 
 @torch.no_grad()
-def test_attention_reads_the_static_cache_of_transformers_where_it_lies(monkeypatch):
+def test_attention_reads_the_static_cache_of_transformers_where_it_lies():
     config = transformers.LlamaConfig(
         vocab_size=32,
         hidden_size=16,
@@ -193,16 +195,10 @@ def test_attention_reads_the_static_cache_of_transformers_where_it_lies(monkeypa
         steps = [run(x.clone(), None, None, cache).logits for x in tokens[:, 3:].split(1, 1)]
         return torch.cat(steps), [x for layer in cache.layers for x in (layer.keys, layer.values)]
 
-    lent, window = set(), _external.Run._window
-
-    def noting_window(*args):
-        tensor = window(*args)
-        lent.add(tensor.data_ptr())
-        return tensor
-
-    monkeypatch.setattr(_external.Run, "_window", noting_window)
-    logits, caches = decode(compiled(model, fallback=False), model)
-    assert {cache.data_ptr() for cache in caches} <= lent
+    with Uses() as uses:
+        logits, caches = decode(compiled(model, fallback=False), model)
+    read = [address for op, address in uses.log if "attention" in op or "bmm" in op]
+    assert all(read.count(cache.data_ptr()) >= 3 for cache in caches)
     reference, _ = decode(model, model)
     truth, _ = decode(model.double(), model)
     assert_matches(logits, reference, truth)
@@ -213,10 +209,10 @@ def test_batch_norm_updates_its_statistics_with_no_copy():
     eager, fused = copy.deepcopy(model), compiled(model, fallback=False)
     for _ in range(2):
         x = randn(3, 4, 5, 5)
-        with Copies() as copies:
+        with Uses() as uses:
             fused(x).sum().backward()
         eager(x)
-        assert not {buffer.data_ptr() for buffer in model.buffers()} & set(copies.addresses)
+        assert not any(map(uses.copies_to, model.buffers()))
     torch.testing.assert_close(model.state_dict(), eager.state_dict())
 
 

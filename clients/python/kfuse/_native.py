@@ -4,7 +4,7 @@ import ctypes
 import functools
 import json
 import weakref
-from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p, py_object
 from typing import Any
 
 from kfuse._programs import library_path
@@ -27,6 +27,9 @@ class Error(RuntimeError):
     def __init__(self, message: str, code: int = UNKNOWN) -> None:
         super().__init__(message)
         self.code = code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Error, (str(self), self.code)
 
 
 class ClientOptions(ctypes.Structure):
@@ -66,32 +69,6 @@ class Tensor(ctypes.Structure):
     )
 
 
-class ExternalCall(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("step", c_size_t),
-        ("sizes", POINTER(c_int64)),
-        ("operands", POINTER(Tensor)),
-        ("operand_count", c_size_t),
-        ("results", POINTER(Tensor)),
-        ("result_count", c_size_t),
-    )
-
-
-Perform = ctypes.CFUNCTYPE(c_int32, ctypes.py_object, POINTER(ExternalCall))
-Allocate = ctypes.CFUNCTYPE(ctypes.c_ssize_t, ctypes.py_object, c_size_t)
-
-
-class Framework(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("context", ctypes.py_object),
-        ("perform", Perform),
-        ("release", c_void_p),
-        ("allocate", Allocate),
-    )
-
-
 _HANDLE = c_void_p
 _RESULT = POINTER(c_void_p)
 
@@ -108,7 +85,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "plan_bytes": (_HANDLE, _HANDLE, _RESULT),
     "plan_summary": (_HANDLE, _HANDLE, _RESULT),
     "plan_describe": (_HANDLE, _HANDLE, _RESULT),
-    "plan_evaluate": (_HANDLE, _HANDLE, POINTER(c_int64), c_size_t, POINTER(c_int64), c_size_t),
     "plan_load_asserting": (_HANDLE, _HANDLE, c_char_p, _RESULT),
     "client_create": (_HANDLE, POINTER(ClientOptions), _RESULT),
     "client_destroy": (None, _HANDLE),
@@ -117,7 +93,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "client_capabilities": (_HANDLE, _HANDLE, _RESULT),
     "device_arch": (_HANDLE, c_char_p, _RESULT),
     "device_cuda_version": (_HANDLE, c_char_p, _RESULT),
-    "run_packed": (_HANDLE, _HANDLE, c_char_p, c_void_p, POINTER(Framework)),
     "model_open": (_HANDLE, c_char_p, _RESULT),
     "model_destroy": (None, _HANDLE),
     "model_graph": (_HANDLE, _HANDLE, c_int32, _RESULT),
@@ -128,6 +103,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "session_run": (_HANDLE, _HANDLE, POINTER(Tensor), c_size_t, _RESULT),
     "results_tensors": (POINTER(Tensor), _HANDLE),
     "results_destroy": (None, _HANDLE),
+    # Those of clients/c/torch.cpp.
+    "torch_start": (_HANDLE, c_void_p, py_object, py_object, py_object),
+    "torch_program_create": (_HANDLE, _HANDLE, _HANDLE, c_char_p, _RESULT),
+    "torch_program_destroy": (None, _HANDLE),
+    "torch_outline": (_HANDLE, _HANDLE, c_char_p, _RESULT),
+    "torch_outline_step": (_HANDLE, _HANDLE, ctypes.c_uint32, _RESULT),
+    "torch_cache_get": (_HANDLE, c_char_p, _RESULT),
+    "torch_cache_put": (_HANDLE, c_char_p, c_char_p, c_size_t),
 }
 
 
@@ -167,11 +150,13 @@ def call_for_bytes(function: Any, *arguments: object) -> bytes:
 
 
 def call_for_json(function: Any, *arguments: object) -> dict[str, Any]:
-    # Protobuf writes the double -0.0 as -0, which Python would read as the integer 0.
-    parsed: dict[str, Any] = json.loads(
-        call_for_bytes(function, *arguments),
-        parse_int=lambda text: -0.0 if text == "-0" else int(text),
-    )
+    parsed: dict[str, Any] = json.loads(call_for_bytes(function, *arguments))
+    return parsed
+
+
+def parse_json(text: str | bytes) -> dict[str, Any]:
+    """For a message with reals. Protobuf writes -0.0 as -0, which Python would read as 0."""
+    parsed: dict[str, Any] = json.loads(text, parse_int=lambda x: -0.0 if x == "-0" else int(x))
     return parsed
 
 

@@ -1,9 +1,7 @@
 """Compiled plans, and plans that are loaded on a device."""
 
-import functools
 import os
-from collections.abc import Sequence
-from ctypes import c_int64, c_void_p
+from ctypes import c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +27,7 @@ class Plan:
 
 def describe(plan: Plan) -> dict[str, Any]:
     """The plan's message without its code, as kfuse_plan_describe gives it."""
-    return _native.call_for_json(library().kfuse_plan_describe, plan._handle)
+    return _native.parse_json(_native.call_for_bytes(library().kfuse_plan_describe, plan._handle))
 
 
 class Executable:
@@ -37,22 +35,9 @@ class Executable:
 
     def __init__(self, plan: Plan, device: str) -> None:
         self.plan = plan
-        self.key: str = plan.summary()["key"]
-        self.description = describe(plan)
         # PyTorch's own kernels assert that their indices are in range.
         load = library().kfuse_plan_load_asserting
-        handle = _native.call_for_handle(load, plan._handle, device.encode())
-        # Takes the packed words, the stream and the framework, and gives an error or None.
-        self.run_packed = functools.partial(library().kfuse_run_packed, handle)
-
-    def evaluate(self, symbols: Sequence[int]) -> list[int]:
-        """The value of each of the description's sizes."""
-        given = (c_int64 * len(symbols))(*symbols)
-        sizes = (c_int64 * len(self.description["sizes"]))()
-        _native.call(
-            library().kfuse_plan_evaluate, self.plan._handle, given, len(given), sizes, len(sizes)
-        )
-        return sizes[:]
+        self.handle = _native.call_for_handle(load, plan._handle, device.encode())
 
 
 # By key and device. Nothing is unloaded: Python would collect an executable at any moment, even
@@ -60,8 +45,8 @@ class Executable:
 _loaded: dict[tuple[str, str], Executable] = {}
 
 
-def load(plan: Plan, device: str) -> Executable:
-    key = (plan.summary()["key"], device)
+def load(plan: Plan, plan_key: str, device: str) -> Executable:
+    key = (plan_key, device)
     if key not in _loaded:
         _loaded[key] = Executable(plan, device)
     return _loaded[key]

@@ -256,30 +256,14 @@ TEST_CASE("kfuse_run_packed takes symbols and addresses in one array") {
   check_error(run_packed(), StatusCode::kFailedPrecondition, "symbol 0 is 1001");
 }
 
-TEST_CASE("a framework may give each buffer when it is needed, or else all at once") {
+TEST_CASE("a plan that acquires and frees its buffers runs in one workspace") {
   const Owned<kfuse_executable> executable = load(runtime::stepwise_plan());
   ExternalRun run;
   const auto word = [](const auto& array) { return reinterpret_cast<int64_t>(array.data()); };
-  std::array<int64_t, 6> words = {3, word(run.x), 0, 0, 0, 0};
-  const auto run_packed = [&] {
-    return to_status(kfuse_run_packed(executable.get(), words.data(), nullptr, &run.framework));
-  };
-  run.framework.allocate = [](void*, size_t) -> void* { return nullptr; };
-  CHECK_FALSE(run_packed().ok());
-  run.framework.allocate = [](void* context, size_t buffer) -> void* {
-    auto& own = *static_cast<ExternalRun*>(context);
-    return buffer == 2 ? own.workspace.data() : own.squares.data();
-  };
-  std::vector<size_t> released = {2, 3, 4, 0};
-  SECTION("when it is needed") {}
-  SECTION("with the struct of a release that had no `allocate`") {
-    run.framework.struct_size = offsetof(kfuse_framework, allocate);
-    words = {3, word(run.x), 0, word(run.squares), 0, word(run.workspace)};
-    released = {3, 4};
-  }
-  require_ok(run_packed());
+  std::array<int64_t, 6> words = {3, word(run.x), 0, word(run.squares), 0, word(run.workspace)};
+  require_ok(to_status(kfuse_run_packed(executable.get(), words.data(), nullptr, &run.framework)));
   run.check_results();
-  CHECK(run.released == released);
+  CHECK(run.released == std::vector<size_t>{3, 4});
 }
 
 TEST_CASE("a struct of a later release is accepted while its new fields are zero") {

@@ -239,11 +239,6 @@ typedef struct kfuse_framework {
   int32_t (*perform)(void* context, const kfuse_external_call* call);
   /* May be NULL. No later step reads this result, a position in the description's `buffers`. */
   void (*release)(void* context, size_t buffer);
-  /* May be NULL, and only kfuse_run_packed calls it. Returns memory at a multiple of 16 for a
-   * buffer that a step `acquires`, and anything else ends the run. `release` then also hears of
-   * each buffer that a step `frees`, the workspace needs only the plan's `lasting_workspace_bytes`,
-   * and what is given for an output that is acquired is ignored. */
-  void* (*allocate)(void* context, size_t buffer);
 } kfuse_framework;
 
 /* ---- Running --------------------------------------------------------------------------------- */

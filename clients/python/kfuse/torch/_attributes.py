@@ -1,7 +1,7 @@
 """The arguments of an op as a node's attributes, and back again for an external step."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,7 @@ class Given:
     # The step's.
     operands: Sequence[Any]
     # The plan's, by position.
-    plan_sizes: Sequence[int]
+    plan_sizes: Any
     # The graph's, by their texts.
     sizes: Sizes
     # The call's.
@@ -48,7 +48,7 @@ class _View:
             return root
         offset = root.storage_offset() + sizes[layout.offset]
         view = root.as_strided(sizes.of(layout.shape), sizes.of(layout.strides), offset)
-        return view.view(self.value.example.dtype)
+        return view.view(self.value.dtype)
 
 
 class Attributes:
@@ -61,7 +61,7 @@ class Attributes:
     def __init__(self, arguments: Sequence[Value], scalars: HostScalars) -> None:
         self._positions = {value: k for k, value in enumerate(arguments)}
         self._scalars = scalars
-        self._objects: dict[str, object] = {}
+        self.objects: dict[str, object] = {}
 
     def encode(self, argument: object, inputs: list[str], by_storage: bool) -> Message:
         """Adds the values that `argument` refers to to `inputs`.
@@ -69,8 +69,6 @@ class Attributes:
         With `by_storage`, a tensor travels as the one that owns its storage, and a view of that.
         """
         match argument:
-            case None:
-                return {}
             case Value(size=str(size)):
                 return {"size": size}
             case Value(is_on_host=True):
@@ -83,57 +81,70 @@ class Attributes:
             case Value():
                 inputs.append(argument.name)
                 return {"input": len(inputs) - 1}
-            case bool():
-                return {"boolean": argument}
-            case int() if -(2**63) <= argument < 2**63:
-                return {"integer": str(argument)}
-            case float():
-                return {"real": argument if math.isfinite(argument) else _spell_special(argument)}
-            case str() if not argument.startswith("<"):
-                return {"text": argument}
-            case torch.dtype() if argument in DTYPES:
-                return {"dtype": DTYPES[argument]}
             case list() | tuple():
                 return {"list": {"items": [self.encode(x, inputs, by_storage) for x in argument]}}
-        return {"text": self._label(argument)}
-
-    def decoder(self, attribute: Message) -> Decoder:
-        match attribute:
-            case {"input": position}:
-                return lambda given: given.operands[position]
-            case {"size": text}:
-                return lambda given: given.plan_sizes[int(text)]
-            case {"scalar": {"dtype": name, "words": texts, "is_tensor": is_tensor}}:
-                return lambda given: from_words(
-                    DTYPES_BY_NAME[name], [given.plan_sizes[int(k)] for k in texts], is_tensor
-                )
-            case {"list": {"items": [{"text": text}, {"input": position}]}} if isinstance(
-                view := self._objects.get(text), _View
-            ):
-                return lambda given: view.of(given.operands[position], given)
-            case {"list": {"items": items}}:
-                decoders = [self.decoder(item) for item in items]
-                return lambda given: [decode(given) for decode in decoders]
-        constant = self._constant(attribute)
-        return lambda _: constant
-
-    def _constant(self, attribute: Message) -> object:
-        match attribute:
-            case {"integer": number}:
-                return int(number)
-            case {"real": number}:
-                return float(number)
-            case {"dtype": name}:
-                return DTYPES_BY_NAME[name]
-            case {"text": text}:
-                return self._objects.get(text, text)
-        return attribute.get("boolean")
+        constant = constant_attribute(argument)
+        return {"text": self._label(argument)} if constant is None else constant
 
     def _label(self, argument: object) -> str:
         is_enumerator = isinstance(argument, torch.dtype | torch.layout | torch.memory_format)
-        name = argument if is_enumerator else f"{type(argument).__name__} {len(self._objects)}"
-        self._objects[f"<{name}>"] = argument
+        name = argument if is_enumerator else f"{type(argument).__name__} {len(self.objects)}"
+        self.objects[f"<{name}>"] = argument
         return f"<{name}>"
+
+
+def constant_attribute(argument: object) -> Message | None:
+    """None if no attribute can hold it."""
+    match argument:
+        case None:
+            return {}
+        case bool():
+            return {"boolean": argument}
+        case int() if -(2**63) <= argument < 2**63:
+            return {"integer": str(argument)}
+        case float():
+            return {"real": argument if math.isfinite(argument) else _spell_special(argument)}
+        case str() if not argument.startswith("<"):
+            return {"text": argument}
+        case torch.dtype() if argument in DTYPES:
+            return {"dtype": DTYPES[argument]}
+        case list() if None not in (items := list(map(constant_attribute, argument))):
+            return {"list": {"items": items}}
+    return None
+
+
+def decoder(attribute: Message, objects: Mapping[str, object]) -> Decoder:
+    match attribute:
+        case {"input": position}:
+            return lambda given: given.operands[position]
+        case {"size": text}:
+            return lambda given: given.plan_sizes[int(text)]
+        case {"scalar": {"dtype": name, "words": texts, "is_tensor": is_tensor}}:
+            return lambda given: from_words(
+                DTYPES_BY_NAME[name], [given.plan_sizes[int(k)] for k in texts], is_tensor
+            )
+        case {"list": {"items": [{"text": text}, {"input": position}]}} if isinstance(
+            view := objects.get(text), _View
+        ):
+            return lambda given: view.of(given.operands[position], given)
+        case {"list": {"items": items}}:
+            decoders = [decoder(item, objects) for item in items]
+            return lambda given: [decode(given) for decode in decoders]
+    constant = _constant(attribute, objects)
+    return lambda _: constant
+
+
+def _constant(attribute: Message, objects: Mapping[str, object]) -> object:
+    match attribute:
+        case {"integer": number}:
+            return int(number)
+        case {"real": number}:
+            return float(number)
+        case {"dtype": name}:
+            return DTYPES_BY_NAME[name]
+        case {"text": text}:
+            return objects.get(text, text)
+    return attribute.get("boolean")
 
 
 def _spell_special(number: float) -> str:

@@ -63,6 +63,14 @@ def donated_names(
     return frozenset(x.name for x in offered if x.name in new and sharers[storages.get(x, 0)] == 1)
 
 
+def static_inputs(module: fx.GraphModule, part: str) -> list[int]:
+    """The positions of the parameters and buffers, or for a backward graph, of what was saved."""
+    if part != "backward":
+        return list(_metadata().static_input_indices) if _metadata() else []
+    inputs = enumerate(module.graph.find_nodes(op="placeholder"))
+    return [k for k, node in inputs if not node.name.startswith("tangents")]
+
+
 def keeps_saved_tensors() -> bool:
     """Whether the backward pass that is running may be repeated, as under retain_graph."""
     return torch._C._autograd._get_current_graph_task_keep_graph()

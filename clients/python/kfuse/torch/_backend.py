@@ -1,37 +1,28 @@
 """The backend that torch.compile(backend="kfuse") finds by its entry point."""
 
 import collections
-import functools
-import itertools
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
 from torch.utils import _pytree as pytree
 
 from kfuse._native import Error
-from kfuse.torch import _autograd, _compiler
-from kfuse.torch._compiled import CompiledGraph
-from kfuse.torch._decompositions import decompositions
+from kfuse.torch import _compiler, _keys, _replays, _reports
 from kfuse.torch._equal_sizes import unify_guarded_sizes
-from kfuse.torch._flex import compile_flex_attention
 from kfuse.torch._floats import fix_steady_floats
-from kfuse.torch._grouped_heads import share_repeated_heads
 from kfuse.torch._options import Options, read_options
-from kfuse.torch._partition import partition
-from kfuse.torch._random import merge_seeds, random_decompositions
 from kfuse.torch._regions import inline_regions
-from kfuse.torch._strided import write_reshapes_as_views
-from kfuse.torch._tensors import device_at
 
 # For each device: where its tensors lie, and what to say if none does.
 _PLACES = {
     "cuda": ("cuda", 'no tensor is on a GPU; the option {"device": "sim"} simulates one'),
     "sim": ("cpu", "the simulator takes CPU tensors, and there are none"),
 }
-_graph_numbers = itertools.count()
+_log = logging.getLogger("kfuse.torch")
 
 
 def backend(
@@ -42,55 +33,86 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """Compiles a graph that TorchDynamo captured, and its backward graph."""
-    if mode is not None:
-        raise ValueError(f"kfuse does not support mode={mode!r}")
-    chosen = read_options(options or {})
-    name = f"graph {next(_graph_numbers)}"
+    chosen = read_options(mode, options)
+    name = _reports.next_name()
+    is_saved = False
+    with _if_pytorch_allows("saving"):
+        from kfuse.torch import _precompiled
 
-    if chosen.is_disabled:
-        _compiler.report_whole(name, module, "KFUSE_DISABLE is 1")
-        return module.forward
+        is_saved = _precompiled.is_wanted()
+
+    run, record = module.forward, None
     place = _choose_place(name, module, example_inputs, chosen)
-    if place is None:
-        return module.forward
-    inline_regions(module)
-    fix_steady_floats(module)
-    unify_guarded_sizes(module)
+    if place is not None:
+        inline_regions(module)
+        fix_steady_floats(module)
+        unify_guarded_sizes(module)
+        try:
+            run, record = _compile(name, module, example_inputs, place, chosen, is_saved)
+        except Error as error:
+            _compiler.recover(name, module, chosen, error)
+            run = module.forward
+    if is_saved:
+        with _if_pytorch_allows("saving"):
+            keywords = {"mode": mode} if mode else {"options": options}
+            saved = _precompiled.Saved.of(keywords, module, place, record)
+            return _precompiled.offer(module, run, saved)
+    return run
 
-    offered: list[int] = []
-    new: set[str] = set()
 
-    def compile_part(part: str, graph: fx.GraphModule, _examples: object) -> CompiledGraph:
-        offered.extend(_autograd.take_donated_buffers())
-        if part == "inference":
-            share_repeated_heads(graph)
-        if part == "forward":
-            new.update(_autograd.made_by_pytorch(graph))
-            _autograd.keep_versions_of_views(graph)
-        donated = _autograd.donated_names(graph, offered if part == "backward" else (), new)
-        merge_seeds(graph)
-        write_reshapes_as_views(graph)
-        if place.type == "cuda":
-            compile_flex_attention(graph)
-        return CompiledGraph(f"{name}, {part}", graph, device_at(place), chosen, part, donated)
+# torch.compiler.reset() calls it.
+backend.reset = _replays.reset  # type: ignore[attr-defined]
 
-    compile_whole = aot_autograd(
-        inference_compiler=functools.partial(compile_part, "inference"),
-        fw_compiler=functools.partial(compile_part, "forward"),
-        bw_compiler=functools.partial(compile_part, "backward"),
-        partition_fn=partition,
-        decompositions={
-            op: parts
-            for op, parts in (decompositions() | random_decompositions(place)).items()
-            if str(op) not in chosen.disabled_ops
-        },
-        keep_inference_input_mutations=True,
-    )
+
+def _compile(
+    name: str,
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    place: torch.device,
+    options: Options,
+    is_saved: bool,
+) -> tuple[Callable[..., Any], Any]:
+    """The function, and AOTAutograd's record of it if one is to be had."""
+    key = record = restored = None
+    with _if_pytorch_allows("a warm start"):
+        from kfuse.torch import _warm
+
+        if _warm.is_enabled() and not options.checks:
+            key = _keys.key_of(module, place, options)
+            record = _warm.find(key, module)
+            restored = record and record.restore(name)
+    if restored:
+        run, first = restored
+        first.prepare()
+        return run, record
+
+    # A warm start needs neither the decompositions nor the partitioner.
+    from kfuse.torch._tracing import trace
+
+    with contextlib.ExitStack() as stack:
+        is_recorded, record = False, None
+        with _if_pytorch_allows("a record"):
+            from kfuse.torch import _records
+
+            if key or (is_saved and not options.checks):
+                stack.enter_context(_records.recording())
+                is_recorded = True
+        run, graphs = trace(name, module, example_inputs, place, options, is_recorded)
+    if is_recorded:
+        with _if_pytorch_allows("a record"):
+            record = _records.record_of(run, graphs)
+            if key and record:
+                _warm.keep(key, record)
+    return run, record
+
+
+@contextlib.contextmanager
+def _if_pytorch_allows(what: str) -> Iterator[None]:
+    """For work that only saves time. It rests on private interfaces, and not every graph has it."""
     try:
-        return compile_whole(module, example_inputs)
-    except Error as error:
-        _compiler.recover(name, module, chosen, error)
-        return module.forward
+        yield
+    except Exception:
+        _log.debug("This graph goes without %s.", what, exc_info=True)
 
 
 def _choose_place(
@@ -100,6 +122,9 @@ def _choose_place(
 
     This is settled before AOTAutograd decomposes anything, so that what then runs is truly eager.
     """
+    if options.is_disabled:
+        _compiler.report_whole(name, module, "KFUSE_DISABLE is 1")
+        return None
     counts = _count_places(module, example_inputs)
     if not counts:
         return None

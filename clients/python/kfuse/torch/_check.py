@@ -35,7 +35,7 @@ class Checker:
         self._has_differed = False
 
     def __call__(self, launcher: Launcher, arguments: list[Any]) -> Any:
-        if self._has_differed or launcher.key is None or _is_capturing():
+        if self._has_differed or launcher.executable is None or _is_capturing():
             return launcher(arguments)
         translation = launcher.translation
         changed = [translation.arguments.index(target) for target, _ in translation.updates]
@@ -170,7 +170,9 @@ def _save(launcher: Launcher, arguments: list[Any], before: list[Any], options: 
     translation = launcher.translation
     folder = Path(tempfile.mkdtemp(prefix="kfuse-check-"))
     translation.graph(launcher.outputs).save(folder / "graph.json")
-    (folder / "key").write_text(f"{launcher.key}\n")
+    (folder / "key").write_text(
+        f"{launcher.executable and launcher.executable.plan.summary()['key']}\n"
+    )
     words = ["--device", launcher.device.name, "--numerics", options.numerics]
     words += ["--places", options.places] if options.places else []
     for name, number in zip(translation.symbol_ranges, launcher.symbols(arguments), strict=True):

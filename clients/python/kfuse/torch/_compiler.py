@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import math
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 
 from torch import fx
 
@@ -12,7 +15,8 @@ from kfuse._client import Client
 from kfuse._native import Error
 from kfuse._plan import Plan
 from kfuse.torch import _ops, _reports
-from kfuse.torch._buffers import live_at_peak
+from kfuse.torch._attributes import DTYPES_BY_NAME, Message
+from kfuse.torch._causes import explain
 from kfuse.torch._launcher import Launcher
 from kfuse.torch._options import Options
 from kfuse.torch._random import SEEDS_OP
@@ -38,7 +42,7 @@ def client_for(address: str | None) -> Client:
 
 
 class Request:
-    """Asks for a graph's plan: at once, or with the option "background" on a thread of its own.
+    """Asks for a graph's plan, on a thread of its own.
 
     That thread only calls the server. All that touches PyTorch or the device is left to the caller.
     """
@@ -51,9 +55,10 @@ class Request:
         self._device = device
         self._options = options
         self._results = Results(translation)
-        self._answer: Plan | Exception | None = None
-        self.is_answered = not self._results.outputs and not translation.has_effects
-        if self.is_answered:
+        self._process = os.getpid()
+        self._answer: Future[Plan | None] = Future()
+        if not self._results.outputs and not translation.has_effects:
+            self._answer.set_result(None)
             return
         ask = functools.partial(
             client_for(options.server).compile,
@@ -63,37 +68,48 @@ class Request:
             options.places,
             cuda_version=_plan.cuda_version_of(device.name),
         )
-        if options.background:
-            # A daemon, so that the program does not end by waiting for a plan.
-            threading.Thread(target=self._await, args=(ask,), name="kfuse", daemon=True).start()
-        else:
-            self._await(ask)
+        # A daemon, so that the program does not end by waiting for a plan.
+        threading.Thread(target=self._await, args=(ask,), name="kfuse", daemon=True).start()
 
     def _await(self, ask: Callable[[], Plan]) -> None:
         try:
-            self._answer = ask()
+            self._answer.set_result(ask())
         except Exception as error:
-            self._answer = error
-        self.is_answered = True
+            self._answer.set_exception(error)
+
+    @property
+    def is_answered(self) -> bool:
+        return self._answer.done()
 
     def launcher(self) -> Launcher:
-        """Loads and reports the plan that was the answer, or raises the error that was."""
-        if isinstance(self._answer, Exception):
-            raise self._answer
-        if self._answer is None:
+        """Waits for the answer. Loads and reports the plan, or raises the error."""
+        if not self.is_answered and os.getpid() != self._process:
+            raise Error("the process forked while it awaited a plan", _native.FAILED_PRECONDITION)
+        plan, options = self._answer.result(), self._options
+        launch = functools.partial(Launcher, self._translation, self._results, self._device)
+        if plan is None:
             _reports.record(_reports.Report(self._name, None, ()))
-            return Launcher(self._translation, self._results, self._device, None)
-        executable = _plan.load(self._answer, self._device.name)
-        steps = executable.description["steps"]
-        externals = [step["external"] for step in steps if "external" in step]
-        left = tuple((external["op"], external["reason"]) for external in externals)
-        live = live_at_peak(executable, self._translation.typical_symbols)
-        _reports.record(_reports.Report(self._name, self._answer.summary(), left, live))
-        if not self._options.fallback:
-            asked = {SEEDS_OP, *self._options.disabled_ops}
+            return launch(None, False)
+        summary = plan.summary()
+        watches = options.replays and self._device.place.type == "cuda"
+        launcher = launch(_plan.load(plan, summary["key"], self._device.name), watches)
+        symbols = self._translation.symbols
+        sizes = symbols.sizes_at(self._translation.typical_symbols[: len(symbols.by_expression)])
+        left = explain(launcher.outline["externals"], self._translation.sites, sizes)
+        live = sorted(map(_named_bytes, launcher.outline["live_at_peak"]), key=lambda x: -x[1])
+        _reports.record(_reports.Report(self._name, summary, left, tuple(live)))
+        if not options.fallback:
+            asked = {SEEDS_OP, *options.disabled_ops}
             unasked = [(op, reason) for op, reason in left if op not in asked]
             _refuse(self._name, [(op, why) for op, why in unasked if not _ops.is_library_op(op)])
-        return Launcher(self._translation, self._results, self._device, executable)
+        return launcher
+
+
+def _named_bytes(buffer: Message) -> tuple[str, int]:
+    """A name such as "input bfloat16[8, 512]", and the buffer's size."""
+    dtype = DTYPES_BY_NAME[buffer["dtype"]]
+    name = f"{buffer['storage'].lower()} {str(dtype).removeprefix('torch.')}{buffer['shape']}"
+    return name, math.prod(buffer["shape"]) * dtype.itemsize
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from kfuse._graph import Graph
 from kfuse.torch._decompositions import decompositions
 from kfuse.torch._strided import write_reshapes_as_views
-from kfuse.torch._translation import Assumptions, Translation
+from kfuse.torch._translation import Assumptions, translate
 from kfuse.torch._values import Value
 
 
@@ -55,7 +55,7 @@ def export(fn: Callable[..., Any], args: Sequence[Any]) -> Graph:
     names = [names[k] for k in positions] + [f"self.{name}" for name in state]
     for node, name in zip(placeholders, names, strict=True):
         node.name = name
-    translation = Translation(module, place, Assumptions(), is_exported=True)
+    translation = translate(module, place, Assumptions(), is_exported=True)
     updates = dict(translation.updates)
     results = [updates.get(x, x) for x in translation.results if isinstance(x, Value)]
     return translation.graph([*results, *updates.values()])

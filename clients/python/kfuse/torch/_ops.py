@@ -11,6 +11,9 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
+# The key of the meta of a node that must round as it is written.
+AS_WRITTEN = "kfuse_as_written"
+
 _OWN_NAMESPACES = ("aten", "kfuse", "prims")
 _LIBRARY_OPS = frozenset(
     """

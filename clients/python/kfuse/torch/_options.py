@@ -9,6 +9,13 @@ import torch
 
 from kfuse._client import NUMERICS
 
+# Whether each of torch.compile's modes replays CUDA graphs.
+_MODES = {
+    "default": False,
+    "reduce-overhead": True,
+    "max-autotune": True,
+    "max-autotune-no-cudagraphs": False,
+}
 _CHOICES = {
     "background": (True, False),
     "device": ("cuda", "sim"),
@@ -27,31 +34,37 @@ class Options:
     server: str | None = None
     require_server: bool = False
     background: bool = False
+    # From the mode.
+    replays: bool = False
     # From the environment alone.
     checks: bool = False
     is_disabled: bool = False
     disabled_ops: frozenset[str] = frozenset()
 
 
-def read_options(given: Mapping[str, Any]) -> Options:
+def read_options(mode: str | None = None, options: Mapping[str, Any] | None = None) -> Options:
+    """From the keywords that torch.compile gives a backend."""
+    if mode is not None and mode not in _MODES:
+        raise ValueError(f"kfuse has no mode {mode!r}; it has {', '.join(_MODES)}")
     switches: dict[str, Any] = {
+        "replays": _MODES[mode or "default"],
         "checks": _is_on("KFUSE_CHECK"),
         "is_disabled": _is_on("KFUSE_DISABLE"),
         "disabled_ops": _listed_ops("KFUSE_DISABLE_OPS"),
     }
     names = [field.name for field in dataclasses.fields(Options) if field.name not in switches]
-    values = {"device": os.environ.get("KFUSE_DEVICE") or "cuda", **given}
+    values = {"device": os.environ.get("KFUSE_DEVICE") or "cuda", **(options or {})}
     for name, value in values.items():
         if name not in names:
             raise ValueError(f"kfuse has no option {name!r}; it has {', '.join(names)}")
         if name in _CHOICES and value not in _CHOICES[name]:
             raise ValueError(f"kfuse's option {name!r} is one of {_CHOICES[name]}, not {value!r}")
-    options = Options(**values, **switches)
-    if not isinstance(options.server, str | None):
-        raise ValueError(f"kfuse's option 'server' is an address, not {options.server!r}")
-    if not isinstance(options.places, str):
-        raise ValueError(f"kfuse's option 'places' is text, not {options.places!r}")
-    return options
+    chosen = Options(**values, **switches)
+    if not isinstance(chosen.server, str | None):
+        raise ValueError(f"kfuse's option 'server' is an address, not {chosen.server!r}")
+    if not isinstance(chosen.places, str):
+        raise ValueError(f"kfuse's option 'places' is text, not {chosen.places!r}")
+    return chosen
 
 
 def _is_on(variable: str) -> bool:

@@ -19,9 +19,8 @@ from kfuse.torch._random import is_seed
 from kfuse.torch._rewriting import with_ancestors
 from kfuse.torch._saving import save_less
 
-# Keys of a node's meta, which the partitioner's copies keep.
+# A key of a node's meta, which the partitioner's copies keep.
 _ORIGIN = "kfuse_origin"
-_AS_WRITTEN = "kfuse_as_written"
 
 
 def partition(
@@ -46,12 +45,8 @@ def partition(
         if first[origin].op == second[origin].op == "call_function":
             marked |= {first[origin], second[origin]}
     for node in marked:
-        node.meta = {**node.meta, _AS_WRITTEN: True}
+        node.meta = {**node.meta, _ops.AS_WRITTEN: True}
     return forward, backward
-
-
-def is_as_written(node: fx.Node) -> bool:
-    return _AS_WRITTEN in node.meta
 
 
 def _compared_inputs(graph: fx.Graph) -> set[fx.Node]:

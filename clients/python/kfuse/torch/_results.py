@@ -64,8 +64,8 @@ class Results:
         if result.size is not None:
             number = sizes[result.size]
             return lambda _: number
-        if result.layout is not None and result.example.dtype != result.root.example.dtype:
-            make, dtype = self._tensor_maker(result, sizes), result.example.dtype
+        if result.layout is not None and result.dtype != result.root.dtype:
+            make, dtype = self._tensor_maker(result, sizes), result.dtype
             return lambda values: make(values).view(dtype)
         return self._tensor_maker(result, sizes)
 

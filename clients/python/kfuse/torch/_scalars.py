@@ -15,7 +15,6 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
-from kfuse.torch._sizes import Sizes
 from kfuse.torch._values import DTYPES, Value, Values
 
 WORD_MAX = 2**32 - 1
@@ -59,23 +58,20 @@ class HostScalars:
     def message(self, value: Value) -> dict[str, Any]:
         """A kfuse.v1.Scalar."""
         self.are_used = True
-        dtype = _dtype_of(value.example)
+        dtype = value.dtype
         if value in self._constants:
             with _disable_current_modes(), unset_fake_temporarily():
-                words = [str(word) for word in _word_reader(value)(self._constants[value])]
+                words = [str(word) for word in word_reader(value)(self._constants[value])]
         else:
             first, count = len(self.symbols), 2 if dtype.itemsize == 8 else 1
             names = [f"scalar{first}_{k}" for k in range(count)]
             words = self.symbols.setdefault(self._first_equal.get(value, value), names)
-        is_tensor = isinstance(value.example, torch.Tensor)
-        return {"dtype": DTYPES[dtype], "words": words, "is_tensor": is_tensor}
+        return {"dtype": DTYPES[dtype], "words": words, "is_tensor": value.is_tensor}
 
     def computed_among(self, values: Iterable[Value]) -> list[Value]:
         return [value for value in dict.fromkeys(values) if value in self._nodes]
 
-    def program(
-        self, arguments: Sequence[Value], wanted: Sequence[Value]
-    ) -> Callable[[Sequence[Any], Sizes], Sequence[Any]]:
+    def program(self, arguments: Sequence[Value], wanted: Sequence[Value]) -> fx.GraphModule:
         """The function from the arguments and the sizes of a call to the scalars `wanted`."""
         graph = fx.Graph()
         given, sizes = graph.placeholder("arguments"), graph.placeholder("sizes")
@@ -97,11 +93,7 @@ class HostScalars:
             if value in needed:
                 copies[value] = graph.node_copy(node, copy_of)
         graph.output([copies[value] for value in wanted])
-        return fx.GraphModule({}, graph).forward
-
-    def word_readers(self) -> list[tuple[Value, Callable[[Any], Sequence[int]]]]:
-        """In the order of the symbols. A reader raises struct.error for an integer past 64 bits."""
-        return [(value, _word_reader(value)) for value in self.symbols]
+        return fx.GraphModule({}, graph)
 
 
 def from_words(dtype: torch.dtype, words: Sequence[int], is_tensor: bool) -> Any:
@@ -111,18 +103,11 @@ def from_words(dtype: torch.dtype, words: Sequence[int], is_tensor: bool) -> Any
     return torch.frombuffer(bytearray(data), dtype=dtype)[0]
 
 
-def _dtype_of(example: Any) -> torch.dtype:
-    if isinstance(example, torch.Tensor):
-        return example.dtype
-    if isinstance(example, bool | torch.SymBool):
-        return torch.bool
-    return torch.int64 if isinstance(example, int | torch.SymInt) else torch.float64
-
-
-def _word_reader(value: Value) -> Callable[[Any], Sequence[int]]:
-    dtype = _dtype_of(value.example)
+def word_reader(value: Value) -> Callable[[Any], Sequence[int]]:
+    """The reader raises struct.error for an integer past 64 bits."""
+    dtype = value.dtype
     words = struct.Struct({1: "B", 2: "H", 4: "I", 8: "2I"}[dtype.itemsize]).unpack
-    if isinstance(value.example, torch.Tensor):
+    if value.is_tensor:
         return lambda x: words(ctypes.string_at(x.data_ptr(), dtype.itemsize))
     pack = struct.Struct(_FORMATS[dtype]).pack
     return lambda number: words(pack(number))

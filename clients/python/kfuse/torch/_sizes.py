@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -184,12 +185,20 @@ class Sizes(dict[str, int]):
 def _sources(examples: Sequence[object]) -> Iterator[tuple[torch.SymInt, Callable[..., int]]]:
     for position, example in enumerate(examples):
         if isinstance(example, torch.SymInt) and is_integer(example):
-            yield example, lambda arguments, p=position: arguments[p]
+            yield example, operator.itemgetter(position)
         elif isinstance(example, torch.Tensor) and example.layout == torch.strided:
             for axis, (size, stride) in enumerate(
                 zip(example.shape, example.stride(), strict=True)
             ):
                 if isinstance(size, torch.SymInt):
-                    yield size, lambda arguments, p=position, a=axis: arguments[p].size(a)
+                    yield size, functools.partial(_size_of, position, axis)
                 if isinstance(stride, torch.SymInt):
-                    yield stride, lambda arguments, p=position, a=axis: arguments[p].stride(a)
+                    yield stride, functools.partial(_stride_of, position, axis)
+
+
+def _size_of(position: int, axis: int, arguments: Sequence[torch.Tensor]) -> int:
+    return arguments[position].size(axis)
+
+
+def _stride_of(position: int, axis: int, arguments: Sequence[torch.Tensor]) -> int:
+    return arguments[position].stride(axis)

@@ -1,8 +1,8 @@
 """The device that plans run on, and the ways of laying tensors out on it."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -11,12 +11,10 @@ Axes = tuple[int, ...]
 # What a plan assumes of an address, unless it is told otherwise.
 ALIGNMENT = 16
 
-# What TorchInductor's generated code calls. They skip the dispatcher, which costs microseconds.
-_shortcuts: Any = torch._C._dynamo.guards
-assert_layout: Callable[[torch.Tensor, Axes, Axes], object] = _shortcuts.assert_size_stride
 # Takes a shape, strides and an offset from the tensor's start. Autograd does not see the view.
+# TorchInductor's generated code calls it, since it skips the dispatcher.
 reinterpret: Callable[[torch.Tensor, Axes, Axes, int], torch.Tensor] = (
-    _shortcuts._reinterpret_tensor
+    torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
 )
 
 
@@ -26,22 +24,15 @@ class Device:
     name: str
     # Where its tensors lie.
     place: torch.device
-    # Takes a shape, strides and a dtype. On CUDA it allocates on the current device.
-    empty: Callable[[Axes, Axes, torch.dtype], torch.Tensor]
     current_stream: Callable[[], int]
 
 
 def device_at(place: torch.device) -> Device:
     """The GPU at `place`, or for the CPU, the simulator."""
     if place.type == "cpu":
-        return Device("sim", place, _shortcuts._empty_strided_cpu, lambda: 0)
-    index = place.index
-    return Device(
-        f"cuda:{index}",
-        place,
-        _shortcuts._empty_strided_cuda,
-        lambda: torch._C._cuda_getCurrentRawStream(index),
-    )
+        return Device("sim", place, lambda: 0)
+    stream = functools.partial(torch._C._cuda_getCurrentRawStream, place.index)
+    return Device(f"cuda:{place.index}", place, stream)
 
 
 def same_places(shape: Axes, a: Axes, b: Axes) -> bool:
@@ -66,15 +57,6 @@ def with_layout(tensor: torch.Tensor, shape: Axes, strides: Axes) -> torch.Tenso
     if same_places(shape, tensor.stride(), strides):
         return reinterpret(tensor, shape, strides, 0)
     return copy_with_strides(tensor, strides)
-
-
-def at_address(
-    address: int, place: torch.device, dtype: torch.dtype, shape: Axes, strides: Axes
-) -> torch.Tensor:
-    """A tensor with elements, on memory that PyTorch does not own."""
-    size = _span(shape, strides) * dtype.itemsize
-    storage = torch._C._construct_storage_from_data_pointer(address, place, size)
-    return torch.empty(0, dtype=dtype, device=place).set_(storage, 0, shape, strides)
 
 
 def on_own_storage(x: torch.Tensor) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """Writes one of AOTAutograd's FX graphs as a kfuse graph in the aten dialect."""
 
+import dataclasses
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from kfuse import _native
 from kfuse._graph import Graph
 from kfuse.torch import _mutation, _ops
 from kfuse.torch._attributes import Attributes, Message
-from kfuse.torch._partition import is_as_written
+from kfuse.torch._causes import Site, site_of
 from kfuse.torch._scalars import WORD_MAX, HostScalars
 from kfuse.torch._sizes import Check, Symbols, expression
 from kfuse.torch._values import DTYPES, Value, Values
@@ -57,86 +58,66 @@ class Op:
     reads_storage: bool
 
 
+@dataclass(frozen=True)
 class Translation:
     """A graph's nodes, and what is needed to bind its inputs and to run its external steps.
 
-    Raises kfuse.Error with UNIMPLEMENTED for a graph that is not functional. One that `is_exported`
-    may have its external steps run by another framework, and so gives them their operands plainly.
+    It is plain data, which another process can use.
     """
 
-    def __init__(
-        self,
-        module: fx.GraphModule,
-        place: torch.device,
-        assumed: Assumptions,
-        disabled_ops: frozenset[str] = frozenset(),
-        is_exported: bool = False,
-        role: Role = Role(),
-    ) -> None:
-        self._is_exported = is_exported
-        self._disabled_ops = disabled_ops
-        placeholders = module.graph.find_nodes(op="placeholder")
-        attributes = [node for node in module.graph.nodes if node.op == "get_attr"]
-        self.symbols = Symbols([node.meta.get("val") for node in placeholders], assumed.excluded)
-        self._values = Values(module, self.symbols, place)
-        self.assumed = assumed
-        self._nodes: list[Message] = []
+    assumed: Assumptions
+    nodes: list[Message]
+    format_version: int
+    symbols: Symbols
+    # A value for each of the graph's symbols: the one that was traced, or for a scalar 0.
+    typical_symbols: list[int]
+    # Made before a plan runs, and not as steps of it.
+    checks: list[Check]
+    # A call's arguments, and then the module's attributes, such as constant tensors.
+    arguments: list[Value]
+    constants: list[Any]
+    # The graph's inputs: the tensors, then what is opaque.
+    inputs: list[Value]
+    # Each scalar that the plan takes, and the names of the symbols that hold its words.
+    scalars: dict[Value, list[str]]
+    # The scalars that the host computes at each call, which follow the arguments, and how it does.
+    computed: list[Value]
+    compute: fx.GraphModule | None
+    # Values and plain Python objects.
+    results: list[Any]
+    # Each input that the program changes, and its new value.
+    updates: list[tuple[Value, Value]]
+    # For each value that may be an output: strides with no gaps, in PyTorch's order of axes.
+    dense_strides: dict[Value, tuple[str, ...]]
+    # Each new value that may take the memory of the input that it updates, and that input.
+    overwrites: dict[Value, Value]
+    donated: set[Value]
+    # By the op's name.
+    ops: dict[str, Op]
+    sites: dict[str, list[Site]]
+    # What no attribute can hold, by the text that stands for it.
+    objects: dict[str, object]
 
-        self.ops: dict[str, Op] = {}
-        # A call's arguments are followed by the module's attributes, such as constant tensors.
-        self.constants = [operator.attrgetter(node.target)(module) for node in attributes]
-        self.arguments = self._values.leaves([*placeholders, *attributes])
-        constants = zip(self.arguments[len(placeholders) :], self.constants, strict=True)
-        self.scalars = HostScalars(self._values, dict(constants))
-        self.attributes = Attributes(self.arguments, self.scalars)
-        # The graph's inputs: the tensors, then what is opaque.
-        inputs = [value for value in self.arguments if not (value.size or value.is_on_host)]
-        self.inputs = sorted(inputs, key=lambda value: value.layout is None)
-        # Each input that the program changes, and its new value.
-        self.updates: list[tuple[Value, Value]] = []
-        # Made before a plan runs, and not as steps of it.
-        self.checks: list[Check] = []
-        self._communicates = any(map(_ops.is_collective, module.graph.nodes))
-        for node in module.graph.nodes:
-            if node.op == "call_function" and not self._values.selects_result(node):
-                self._add(node)
-        # Values and plain Python objects.
-        self.results: list[Any] = list(self._values[module.graph.output_node().args[0]])
-        returned = [x for x in self.results if isinstance(x, Value)]
-        wanted = [*self.scalars.symbols, *returned, *(source for _, source in self.updates)]
-        # The scalars that the host computes at each call. They follow the arguments.
-        self.computed = self.scalars.computed_among(wanted)
-        roots = {value.root for value in returned}
-        # Each new value that may take the memory of the input that it updates, and that input.
-        self.overwrites = {
-            source: target
-            for target, source in self.updates
-            if target.layout and not (role.saves_results and source.root in roots)
-        }
-        needed = roots | {value.root for update in self.updates for value in update}
-        self.donated = {x for x in self.inputs if x.layout and x.name in role.donated} - needed
+    def assuming(self, assumed: Assumptions) -> "Translation":
+        """The same expressions must be excluded."""
         if assumed.keeps_inputs:
-            self.overwrites, self.donated = {}, set()
+            return dataclasses.replace(self, assumed=assumed, overwrites={}, donated=set())
+        return dataclasses.replace(self, assumed=assumed)
 
     @property
     def has_effects(self) -> bool:
-        return any(node["has_effects"] for node in self._nodes)
+        return any(node["has_effects"] for node in self.nodes)
 
     @property
     def symbol_ranges(self) -> dict[str, tuple[int, int]]:
         """The graph's symbols: the sizes, and then the words of the scalars."""
-        words = {name: (0, WORD_MAX) for names in self.scalars.symbols.values() for name in names}
+        words = {name: (0, WORD_MAX) for names in self.scalars.values() for name in names}
         return {**{s.name: (s.low, s.high) for s in self.symbols}, **words}
 
-    @property
-    def typical_symbols(self) -> list[int]:
-        """A value for each of the graph's symbols: the one that was traced, or for a scalar 0."""
-        examples = [value.example for value in self.arguments]
-        sizes = [min(max(_typical(s.read(examples)), s.low), s.high) for s in self.symbols]
-        return sizes + [0] * (len(self.symbol_ranges) - len(sizes))
-
     def graph(self, outputs: Sequence[Value]) -> Graph:
-        messages: list[Message] = [{"name": v.name, "strides": dense_strides(v)} for v in outputs]
+        messages: list[Message] = [
+            {"name": value.name, "strides": self.dense_strides[value]} for value in outputs
+        ]
         positions = {value: k for k, value in enumerate(outputs)}
         for source, target in self.overwrites.items():
             if source in positions:
@@ -144,14 +125,13 @@ class Translation:
         symbols = [
             {"name": k, "min": low, "max": high} for k, (low, high) in self.symbol_ranges.items()
         ]
-        needs_version_2 = self.scalars.are_used or any("as_written" in x for x in self._nodes)
         return Graph(
             {
-                "format_version": 2 if needs_version_2 else 1,
+                "format_version": self.format_version,
                 "dialect_versions": dict.fromkeys(("aten", "prims"), _ops.dialect_version()),
                 "symbols": symbols,
                 "inputs": [self._input(value) for value in self.inputs],
-                "nodes": self._nodes,
+                "nodes": self.nodes,
                 "outputs": messages,
             }
         )
@@ -161,8 +141,94 @@ class Translation:
         if value in self.donated:
             message["donated"] = True
         if value.layout and value.name in self.assumed.unaligned:
-            message["alignment"] = value.example.element_size()
+            message["alignment"] = value.dtype.itemsize
         return message
+
+
+def translate(
+    module: fx.GraphModule,
+    place: torch.device,
+    assumed: Assumptions,
+    disabled_ops: frozenset[str] = frozenset(),
+    is_exported: bool = False,
+    role: Role = Role(),
+) -> Translation:
+    """Raises kfuse.Error with UNIMPLEMENTED for a graph that is not functional.
+
+    One that `is_exported` may have its external steps run by another framework, and so gives them
+    their operands plainly.
+    """
+    translator = _Translator(module, place, assumed.excluded, disabled_ops, is_exported)
+    return translator.finish(role).assuming(assumed)
+
+
+class _Translator:
+    def __init__(
+        self,
+        module: fx.GraphModule,
+        place: torch.device,
+        excluded: frozenset[Any],
+        disabled_ops: frozenset[str],
+        is_exported: bool,
+    ) -> None:
+        self._is_exported = is_exported
+        self._disabled_ops = disabled_ops
+        placeholders = module.graph.find_nodes(op="placeholder")
+        attributes = [node for node in module.graph.nodes if node.op == "get_attr"]
+        self.symbols = Symbols([node.meta.get("val") for node in placeholders], excluded)
+        self._values = Values(module, self.symbols, place)
+        self._nodes: list[Message] = []
+        self.ops: dict[str, Op] = {}
+        self.sites: dict[str, list[Site]] = {}
+        self.constants = [operator.attrgetter(node.target)(module) for node in attributes]
+        self.arguments = self._values.leaves([*placeholders, *attributes])
+        constants = zip(self.arguments[len(placeholders) :], self.constants, strict=True)
+        self.scalars = HostScalars(self._values, dict(constants))
+        self.attributes = Attributes(self.arguments, self.scalars)
+        self.updates: list[tuple[Value, Value]] = []
+        self.checks: list[Check] = []
+        self._communicates = any(map(_ops.is_collective, module.graph.nodes))
+        for node in module.graph.nodes:
+            if node.op == "call_function" and not self._values.selects_result(node):
+                self._add(node)
+        self.results: list[Any] = list(self._values[module.graph.output_node().args[0]])
+
+    def finish(self, role: Role) -> Translation:
+        given = [value for value in self.arguments if not (value.size or value.is_on_host)]
+        returned = [x for x in self.results if isinstance(x, Value)]
+        wanted = [*returned, *(source for _, source in self.updates)]
+        computed = self.scalars.computed_among([*self.scalars.symbols, *wanted])
+        roots = {value.root for value in returned}
+        needed = roots | {value.root for update in self.updates for value in update}
+        examples = [value.example for value in self.arguments]
+        sizes = [min(max(_typical(s.read(examples)), s.low), s.high) for s in self.symbols]
+        needs_version_2 = self.scalars.are_used or any("as_written" in x for x in self._nodes)
+        return Translation(
+            assumed=Assumptions(),
+            nodes=self._nodes,
+            format_version=2 if needs_version_2 else 1,
+            symbols=self.symbols,
+            typical_symbols=sizes + [0] * sum(map(len, self.scalars.symbols.values())),
+            checks=self.checks,
+            arguments=self.arguments,
+            constants=self.constants,
+            inputs=sorted(given, key=lambda value: value.layout is None),
+            scalars=self.scalars.symbols,
+            computed=computed,
+            compute=self.scalars.program(self.arguments, computed) if computed else None,
+            results=self.results,
+            updates=self.updates,
+            dense_strides={x: _dense_strides(x) for value in wanted for x in (value, value.root)},
+            overwrites={
+                source: target
+                for target, source in self.updates
+                if target.layout and not (role.saves_results and source.root in roots)
+            },
+            donated={x for x in given if x.layout and x.name in role.donated} - needed,
+            ops=self.ops,
+            sites=self.sites,
+            objects=self.attributes.objects,
+        )
 
     def _add(self, node: fx.Node) -> None:
         if _ops.is_input_update(node):
@@ -187,6 +253,9 @@ class Translation:
         name = _ops.name_of(node)
         self.ops[name] = Op(run, _ops.is_collective(node), by_storage)
         is_library_op = _ops.is_library_op(name) and not self._is_exported
+        cause = self._cause_to_leave(node, name)
+        operands = self._values.leaves(node.all_input_nodes)
+        self.sites.setdefault(name, []).append(site_of(node, operands, results, cause))
         self._nodes.append(
             {
                 "op": name,
@@ -194,15 +263,22 @@ class Translation:
                 "outputs": [value.name for value in results],
                 "attributes": attributes,
                 "result_types": [_type_of(value) for value in results],
-                "external": name in self._disabled_ops
-                or _compares_in_another_default_dtype(node)
-                or (torch.are_deterministic_algorithms_enabled() and _ops.sums_by_atomics(node)),
+                "external": cause is not None,
                 # Library calls keep their places among the collectives, whose time they hide.
                 "has_effects": _ops.has_effects(node) or (is_library_op and self._communicates),
                 **({"donates_results": True} if is_library_op else {}),
-                **({"as_written": True} if is_as_written(node) else {}),
+                **({"as_written": True} if _ops.AS_WRITTEN in node.meta else {}),
             }
         )
+
+    def _cause_to_leave(self, node: fx.Node, name: str) -> str | None:
+        if name in self._disabled_ops:
+            return "KFUSE_DISABLE_OPS lists it"
+        if _compares_in_another_default_dtype(node):
+            return "it compares an integer with a float, and the default dtype is not float32"
+        if torch.are_deterministic_algorithms_enabled() and _ops.sums_by_atomics(node):
+            return "kfuse would sum by atomics, and deterministic algorithms are asked for"
+        return None
 
     def _check_functional(self, node: fx.Node) -> None:
         if _ops.mutates(node):
@@ -227,8 +303,7 @@ class Translation:
         return _apply, {"function": node.target, "leaves": leaves, "structure": structure}
 
 
-def dense_strides(value: Value) -> tuple[str, ...]:
-    """The strides that leave no gaps, with the axes in the order that PyTorch gives them."""
+def _dense_strides(value: Value) -> tuple[str, ...]:
     if value.layout is None:
         return ()
     typical = [_typical(stride) for stride in value.example.stride()]
@@ -251,7 +326,7 @@ def _typical(size: int | torch.SymInt) -> int:
 def _type_of(value: Value) -> Message:
     if value.layout is None:
         return {"dtype": "OPAQUE"}
-    dtype = DTYPES[value.example.dtype]
+    dtype = DTYPES[value.dtype]
     return {"dtype": dtype, "shape": value.layout.shape, "strides": value.layout.strides}
 
 

@@ -59,17 +59,28 @@ class Value:
         self.size: str | None = None
         # A number that is no size, or a CPU tensor with no axes, which is known before a plan runs.
         self.is_on_host = False
+        self.is_tensor = isinstance(example, torch.Tensor)
+        self.dtype = _dtype_of(example)
         self._layout: Layout | None = None
-        self._is_pinned = False
+        self._pinned_because: str | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only translation needs the example."""
+        return {**vars(self), "example": None}
 
     @property
     def layout(self) -> Layout | None:
         """None unless it is a tensor to kfuse."""
-        return None if self.root._is_pinned else self._layout
+        return None if self.root._pinned_because else self._layout
 
-    def pin(self) -> None:
+    @property
+    def opacity(self) -> str | None:
+        """Why it is opaque, in words that follow its name."""
+        return self.root._pinned_because
+
+    def pin(self, cause: str) -> None:
         """Makes opaque all that shares its storage."""
-        self.root._is_pinned = True
+        self.root._pinned_because = self.root._pinned_because or cause
 
 
 class Values:
@@ -85,7 +96,7 @@ class Values:
             elif node.op != "output":
                 self._by_node[node] = self._results_of(node)
                 for value in self._confined_by(node):
-                    value.pin()
+                    value.pin(f"shares its storage with {_ops.name_of(node)}, which PyTorch runs")
             if node.op in ("get_attr", "placeholder"):
                 self._by_node[node].is_argument = True
             if self._is_known_on_host(node):
@@ -122,8 +133,7 @@ class Values:
         if isinstance(example, torch.Tensor):
             is_apart = example.is_cpu and example.device != self._place
             return is_apart and example.dim() == 0 and _is_plain(example)
-        is_number = isinstance(example, int | float | torch.SymInt | torch.SymFloat | torch.SymBool)
-        return is_number and not is_nested_int(example)
+        return _is_number(example) and not is_nested_int(example)
 
     def _results_of(self, node: fx.Node) -> Any:
         if self.selects_result(node):
@@ -151,8 +161,21 @@ class Values:
         elif self._is_on_device(example) and _has_same_elements(example, value.root.example):
             value._layout = self._layout_of(example, value.root.example)
         if value._layout is None:
-            value.pin()
+            value.pin(self._defect_of(example, value.root.example))
         return value
+
+    def _defect_of(self, example: Any, root: Any) -> str:
+        if not isinstance(example, torch.Tensor):
+            return "is a number that depends on data" if _is_number(example) else "is no tensor"
+        if example.device != self._place:
+            return f"is on {example.device}, and the graph on {self._place}"
+        if example.dtype not in DTYPES:
+            return f"is {example.dtype}, which kfuse lacks"
+        if not _is_plain(example):
+            return f"is sparse, nested or negated lazily, or has over {_MAX_RANK} axes"
+        if not _has_same_elements(example, root):
+            return f"shares its storage with a view as {example.dtype}"
+        return "has a size that depends on data"
 
     def _is_on_device(self, example: Any) -> bool:
         return (
@@ -190,6 +213,19 @@ class Values:
             for value in self.leaves((node, node.args, node.kwargs)):
                 if getattr(value.example, "dtype", None) in (torch.int64, torch.uint64):
                     yield value
+
+
+def _is_number(example: Any) -> bool:
+    return isinstance(example, int | float | torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+def _dtype_of(example: Any) -> torch.dtype:
+    """That of a tensor, or the one that holds a Python number."""
+    if isinstance(example, torch.Tensor):
+        return example.dtype
+    if isinstance(example, bool | torch.SymBool):
+        return torch.bool
+    return torch.int64 if isinstance(example, int | torch.SymInt) else torch.float64
 
 
 def _has_offset(tensor: torch.Tensor) -> bool:

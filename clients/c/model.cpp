@@ -88,15 +88,20 @@ class SessionRun {
       KFUSE_ASSIGN_OR_RETURN(given.addresses[k], upload(ids[k], tensors[k].address));
     }
     std::vector<runtime::Address> outputs;
+    std::vector<const runtime::Memory*> output_blocks;
     for (const runtime::BufferId id : plan_.outputs) {
-      KFUSE_ASSIGN_OR_RETURN(outputs.emplace_back(), allocate(binding_.layouts[id].bytes));
+      // An updated input is an output too, and the run has its own copy of that.
+      const size_t input = std::ranges::find(ids, id) - ids.begin();
+      if (input == count) KFUSE_RETURN_IF_ERROR(allocate(binding_.layouts[id].bytes).status());
+      output_blocks.push_back((input == count ? blocks_.back() : blocks_[input]).get());
+      outputs.push_back(output_blocks.back()->address());
     }
     KFUSE_ASSIGN_OR_RETURN(const runtime::Address workspace, allocate(binding_.workspace_bytes));
     KFUSE_RETURN_IF_ERROR(session_.executable->run({.symbols = symbols,
                                                     .inputs = given.addresses,
                                                     .outputs = outputs,
                                                     .workspace = workspace}));
-    return download(std::span(blocks_).subspan(count, outputs.size()));
+    return download(output_blocks);
   }
 
  private:
@@ -116,7 +121,8 @@ class SessionRun {
     return address;
   }
 
-  absl::StatusOr<std::vector<Tensor>> download(std::span<const Block> blocks) const {
+  absl::StatusOr<std::vector<Tensor>> download(
+      std::span<const runtime::Memory* const> blocks) const {
     std::vector<Tensor> outputs;
     for (size_t k = 0; k < blocks.size(); ++k) {
       const runtime::Layout& layout = binding_.layouts[plan_.outputs[k]];

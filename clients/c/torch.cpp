@@ -21,11 +21,12 @@ absl::Status give_json(const absl::StatusOr<nlohmann::json>& value, kfuse_bytes*
 
 extern "C" {
 
-KFUSE_API kfuse_error* kfuse_torch_start(void* libtorch, torch::Object* none,
+KFUSE_API kfuse_error* kfuse_torch_start(void* cpu_library, void* cuda_library, torch::Object* none,
                                          torch::Object* to_capsules, torch::Object* from_capsules) {
   return guarded([&] {
     KFUSE_RETURN_IF_ERROR(torch::load_python({none, to_capsules, from_capsules}));
-    return torch::load_aten(libtorch);
+    torch::load_direct_calls(cpu_library, cuda_library);
+    return torch::load_aten(cpu_library);
   });
 }
 

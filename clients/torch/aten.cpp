@@ -63,7 +63,6 @@ absl::Status load_aten(void* library) {
   KFUSE_RETURN_IF_ERROR(find_symbol(library, #name, loaded_aten.name));
   KFUSE_ATEN_FUNCTIONS(KFUSE_FIND_ATEN_FUNCTION)
 #undef KFUSE_FIND_ATEN_FUNCTION
-  find_symbol(library, "aoti_torch_addmm_out", loaded_aten.addmm_out).IgnoreError();
   return read_constants(library, loaded_aten);
 }
 

@@ -47,10 +47,6 @@ struct Aten {
 #define KFUSE_DECLARE_ATEN_FUNCTION(name, ...) int32_t (*name)(__VA_ARGS__) = nullptr;
   KFUSE_ATEN_FUNCTIONS(KFUSE_DECLARE_ATEN_FUNCTION)
 #undef KFUSE_DECLARE_ATEN_FUNCTION
-  // The dispatcher's entry takes no Scalar, and so not addmm. This one is deprecated, and may be
-  // null. Its parameters are the result, the three operands, beta and alpha.
-  int32_t (*addmm_out)(TensorObject*, TensorObject*, TensorObject*, TensorObject*, float,
-                       float) = nullptr;
   uint64_t abi_version = 0;
   // PyTorch's numbers: for each DType, and for the two kinds of device.
   std::array<int32_t, static_cast<size_t>(DType::kF8E5M2) + 1> dtypes{};

@@ -54,22 +54,24 @@ std::optional<NativeCall::Argument> NativeCall::bind_argument(const v1::Attribut
 }
 
 std::optional<NativeCall> NativeCall::bind(const v1::External& step, const Signature& signature,
-                                           const Enumerators& enumerators) {
+                                           const Enumerators& enumerators, Place place) {
   if (std::ssize(signature.gives_tensor) != step.results_size()) return std::nullopt;
   NativeCall call;
   call.signature_ = &signature;
-  call.is_addmm_ = step.op() == "aten.addmm.default" && aten().addmm_out != nullptr;
   for (const auto& [name, type, default_value] : signature.parameters) {
     const auto given = step.attributes().find(name);
     const bool is_given = given != step.attributes().end();
-    if (!is_given && call.is_addmm_ && type == "Scalar") continue;
+    if (!is_given && type == "Scalar") continue;
     if (!is_given && !default_value) return std::nullopt;
     std::optional<Argument> argument =
         bind_argument(is_given ? given->second : *default_value, type, enumerators);
     if (!argument) return std::nullopt;
     call.arguments_.push_back(*std::move(argument));
   }
-  return call;
+  call.direct_ = find_direct_call(step.op(), call.arguments_.size(), place);
+  const bool suits_dispatcher = call.arguments_.size() == signature.parameters.size() &&
+                                std::ranges::count(signature.gives_tensor, false) == 0;
+  return call.direct_ != nullptr || suits_dispatcher ? std::optional(call) : std::nullopt;
 }
 
 // The dispatcher takes over each handle, each list and each box.
@@ -104,26 +106,18 @@ Word NativeCall::word_for(const Argument& argument, std::span<const Handle> oper
 bool NativeCall::operator()(std::span<const Handle> operands, std::span<const int64_t> sizes,
                             const runtime::TensorView& first, Place place,
                             std::span<Result> results) const {
-  if (is_addmm_) {
-    const auto operand = [&](int k) { return operands[arguments_[k].value].get(); };
-    results[0].tensor = empty(first.dtype, first.shape, first.strides, place);
-    return results[0].tensor &&
-           aten().addmm_out(results[0].tensor.get(), operand(0), operand(1), operand(2), 1, 1) == 0;
-  }
   absl::InlinedVector<Word, 24> stack(std::max(arguments_.size(), results.size()));
   for (size_t k = 0; k < arguments_.size(); ++k)
     stack[k] = word_for(arguments_[k], operands, sizes);
+  if (direct_ != nullptr)
+    return direct_({{stack.data(), arguments_.size()}, first, place}, results);
   // The signature is that of the PyTorch which is running, so that is the version to name.
   if (aten().torch_call_dispatcher(signature_->name.c_str(), signature_->overload.c_str(),
                                    stack.data(), aten().abi_version) != 0) {
     return false;
   }
   for (size_t k = 0; k < results.size(); ++k) {
-    if (signature_->gives_tensor[k]) {
-      results[k].tensor = adopt(std::bit_cast<TensorObject*>(stack[k]));
-    } else {
-      results[k].number = static_cast<int64_t>(stack[k]);
-    }
+    results[k].tensor = adopt(std::bit_cast<TensorObject*>(stack[k]));
   }
   return true;
 }

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "clients/torch/aten.h"
+#include "clients/torch/direct_calls.h"
 #include "kfuse/v1/plan.pb.h"
 
 namespace kfuse::torch {
@@ -22,7 +22,7 @@ struct Signature {
   std::string name;
   std::string overload;
   std::vector<Parameter> parameters;
-  // For each result: it is a tensor, or else an integer.
+  // For each result: it is a tensor, and not an integer.
   std::vector<bool> gives_tensor;
   // Its opaque operands and results are tensors that share no memory with others.
   bool takes_opaque_values = false;
@@ -35,13 +35,7 @@ class NativeCall {
  public:
   // Nothing if the interface cannot carry the step's attributes.
   static std::optional<NativeCall> bind(const v1::External& step, const Signature& signature,
-                                        const Enumerators& enumerators);
-
-  // An op's result. An integer has no tensor.
-  struct Result {
-    Handle tensor;
-    std::optional<int64_t> number;
-  };
+                                        const Enumerators& enumerators, Place place);
 
   // `operands` are the step's, and `first` is the layout that was traced for its first result.
   // Returns false if PyTorch threw.
@@ -65,7 +59,7 @@ class NativeCall {
 
   const Signature* signature_ = nullptr;
   std::vector<Argument> arguments_;
-  bool is_addmm_ = false;
+  DirectCall direct_ = nullptr;
 };
 
 }  // namespace kfuse::torch

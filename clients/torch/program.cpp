@@ -60,7 +60,8 @@ absl::StatusOr<std::unique_ptr<Program>> make_program(const runtime::Executable&
     if (external == nullptr || !program->signatures.contains(external->op)) continue;
     const Signature& signature = program->signatures.at(external->op);
     if (signature.takes_opaque_values || !has_opaque_values(plan, *external)) {
-      step.call = NativeCall::bind(program->message.steps(k).external(), signature, enumerators);
+      step.call = NativeCall::bind(program->message.steps(k).external(), signature, enumerators,
+                                   program->place);
     }
   }
   return program;

@@ -13,7 +13,6 @@ using runtime::Address;
 using runtime::BufferId;
 using runtime::Storage;
 using runtime::TensorView;
-using Result = NativeCall::Result;
 
 // What a plan assumes of an address, and a library may of its operands.
 constexpr Address kAlignment = runtime::kWorkspaceAlignment;

@@ -105,14 +105,14 @@ def test_each_replay_draws_anew_and_a_seed_repeats_it(runs):
 
 
 @needs_gpu
-def test_a_result_that_the_next_step_overwrote_is_an_error():
+def test_the_next_step_overwrites_a_result():
     fused, x = replayed(lambda x: x + 1), randn(4)
-    for _ in range(3):
-        torch.compiler.cudagraph_mark_step_begin()
-        old = fused(x)
-    fused(x * 2)
+    first = fused(x)
+    recorded = fused(x)
     with pytest.raises(RuntimeError, match="overwritten by a subsequent run"):
-        old.tolist()
+        first.tolist()
+    del recorded
+    assert fused(x).data_ptr() == fused(x * 2).data_ptr()
 
 
 @needs_gpu

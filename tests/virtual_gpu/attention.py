@@ -76,6 +76,12 @@ def _flash(q, k, v, chance=0.0, is_causal=False, _=False, *, scale=None):
     return out, totals, *[None] * 4, seed.repeat(2), None, None
 
 
+def _flash_by_positions(q, k, v, *rest, scale=None, **_):
+    """The op within, whose tensors have their positions before their heads."""
+    out, totals, *others = _flash(*(x.transpose(1, 2) for x in (q, k, v)), *rest[4:], scale=scale)
+    return out.transpose(1, 2), totals, *others[4:]
+
+
 def _flash_backward(gradient, q, k, v, out, totals, *rest, scale=None):
     chance, is_causal, seed, _ = rest[4:]
     return _backward(gradient, q, k, v, None, out, totals, seed, chance, is_causal, scale)[:3]
@@ -86,11 +92,17 @@ def _cudnn(q, k, v, bias, _, chance=0.0, is_causal=False, __=False, *, scale=Non
     return out, totals, *[None] * 4, seed, None, None
 
 
+def _cudnn_within(q, k, v, bias, *rest, scale=None):
+    return _cudnn(q, k, v, bias, *rest[4:], scale=scale)
+
+
 def _cudnn_backward(gradient, q, k, v, out, totals, seed, _, bias, *rest, scale=None):
     return _backward(gradient, q, k, v, bias, out, totals, seed, *rest[4:], scale)[:3]
 
 
 REFERENCES = {
+    aten._cudnn_attention_forward.default: _cudnn_within,
+    aten._flash_attention_forward.default: _flash_by_positions,
     aten._scaled_dot_product_efficient_attention.default: _efficient,
     aten._scaled_dot_product_efficient_attention_backward.default: _efficient_backward,
     aten._scaled_dot_product_flash_attention.default: _flash,

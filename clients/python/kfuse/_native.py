@@ -104,7 +104,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "results_tensors": (POINTER(Tensor), _HANDLE),
     "results_destroy": (None, _HANDLE),
     # Those of clients/c/torch.cpp.
-    "torch_start": (_HANDLE, c_void_p, py_object, py_object, py_object),
+    "torch_start": (_HANDLE, c_void_p, c_void_p, py_object, py_object, py_object),
     "torch_program_create": (_HANDLE, _HANDLE, _HANDLE, c_char_p, _RESULT),
     "torch_program_destroy": (None, _HANDLE),
     "torch_outline": (_HANDLE, _HANDLE, c_char_p, _RESULT),

@@ -72,7 +72,7 @@ def test_unfused_bytes_are_those_of_one_kernel_a_primitive(tmp_path):
         "outputs": [{"name": "z"}],
     }
     memory = memory_of(explain(save(tmp_path / "graph.json", graph)))
-    assert memory == {"before": 4 * 512 + 64, "after": 2 * 512 + 64, "workspace": 0}
+    assert memory == {"before": 4 * 512 + 64, "after": 2 * 512 + 64, "workspace": 0, "peak": 512}
 
 
 @pytest.mark.parametrize(

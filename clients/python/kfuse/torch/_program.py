@@ -3,10 +3,10 @@
 import ctypes
 import functools
 import json
+import os
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from ctypes import c_char_p, c_void_p, py_object
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -34,8 +34,9 @@ _TYPES = {
 
 
 @functools.cache
-def _libtorch() -> ctypes.CDLL:
-    return ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"))
+def _libtorch(part: str = "cpu") -> ctypes.CDLL:
+    """PyTorch has loaded it already, so its name is enough."""
+    return ctypes.CDLL(f"libtorch_{part}.so", os.RTLD_NOLOAD)
 
 
 @functools.cache
@@ -49,7 +50,8 @@ def _start() -> Any:
         )
     except AttributeError as error:
         raise _native.Error(f"this PyTorch is too new: {error}", _native.UNIMPLEMENTED) from error
-    _native.call(library().kfuse_torch_start, _libtorch()._handle, None, *bridge)
+    cuda = _libtorch("cuda")._handle if torch.version.cuda else None
+    _native.call(library().kfuse_torch_start, _libtorch()._handle, cuda, None, *bridge)
     signature = ctypes.PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p, *[py_object] * 3)
     return signature(("kfuse_torch_run", library()))
 

@@ -29,16 +29,10 @@ class Run final : public runtime::Framework {
   absl::StatusOr<Reference> perform_all(std::span<const int64_t> symbols, void* stream) {
     KFUSE_RETURN_IF_ERROR(runtime::evaluate_sizes(plan_, symbols, sizes_));
     KFUSE_ASSIGN_OR_RETURN(const std::vector<Address> inputs, take_inputs());
-    std::vector<Address> outputs(plan_.outputs.size());
-    for (size_t k = 0; k < outputs.size(); ++k) {
-      if (const Handle& updated = held_[plan_.outputs[k]].tensor) {
-        outputs[k] = address_of(updated.get());
-      }
-    }
     unlocked_.begin();
     absl::Status status;
     try {
-      status = perform_unlocked({symbols, inputs, outputs, 0, stream, this});
+      status = perform_unlocked({symbols, inputs, {}, 0, stream, this});
     } catch (const std::exception& exception) {
       status = absl::InternalError(exception.what());
     }
@@ -50,10 +44,8 @@ class Run final : public runtime::Framework {
   bool allocates() const override { return true; }
 
   Address allocate(BufferId id) override {
-    const Evaluated layout = layout_of(id);
-    Handle& tensor = held_[id].tensor;
-    tensor = allocated(plan_.buffers[id].dtype, layout.shape, layout.strides).value_or(nullptr);
-    return tensor ? address_of(tensor.get()) : 1;
+    Handle& tensor = held_[id].tensor = allocated(id).value_or(nullptr);
+    return tensor ? address_of(tensor.get()) : kAlignment - 1;
   }
 
   void release(BufferId id) override {
@@ -160,6 +152,17 @@ class Run final : public runtime::Framework {
   }
 
   absl::Status perform_unlocked(runtime::Call call) {
+    std::vector<Address> outputs;
+    outputs.reserve(plan_.outputs.size());
+    for (const BufferId id : plan_.outputs) {
+      const runtime::Buffer& buffer = plan_.buffers[id];
+      Handle& tensor = held_[id].tensor;
+      if (buffer.storage == Storage::kOutput && !buffer.is_acquired) {
+        KFUSE_ASSIGN_OR_RETURN(tensor, allocated(id));
+      }
+      outputs.push_back(tensor ? address_of(tensor.get()) : 0);
+    }
+    call.outputs = outputs;
     // In units of 8 bytes, so that it can be viewed as any dtype.
     if (const int64_t words = (sizes_[plan_.lasting_workspace_bytes] + 7) / 8; words > 0) {
       Handle& workspace = workspaces_[static_cast<size_t>(DType::kI64)];
@@ -168,6 +171,11 @@ class Run final : public runtime::Framework {
       call.workspace = address_of(workspace.get());
     }
     return program_.executable->run(call);
+  }
+
+  absl::StatusOr<Handle> allocated(BufferId id) {
+    const Evaluated layout = layout_of(id);
+    return allocated(plan_.buffers[id].dtype, layout.shape, layout.strides);
   }
 
   absl::StatusOr<Handle> allocated(DType dtype, Axes shape, Axes strides) {

@@ -37,7 +37,7 @@ def affine(x):
         ({"options": {"numerics": "exact"}}, "'numerics' is one of .* not 'exact'"),
         ({"options": {"fallback": "no"}}, "'fallback' is one of .* not 'no'"),
         ({"options": {"server": 50051}}, "'server' is an address"),
-        ({"mode": "reduce-overhead"}, "does not support mode='reduce-overhead'"),
+        ({"mode": "fastest"}, "has no mode 'fastest'"),
     ],
 )
 def test_bad_options_are_refused_by_name(arguments, message):

@@ -15,7 +15,9 @@ from tests.torch.harness import (
     assert_like_eager,
     compiled,
     left_to_pytorch,
+    output_of,
     randn,
+    start_python,
     with_gradients,
 )
 
@@ -100,7 +102,7 @@ def test_a_gradient_flows_past_a_scalar():
     assert len(kfuse.torch.reports()) == 2
 
 
-def test_a_scheduler_s_rate_compiles_nothing_anew():
+def check_a_scheduler_s_rate():
     def train(wrap):
         weights = [x.clone().requires_grad_() for x in initial]
         optimizer = torch.optim.AdamW(weights, lr=torch.tensor(0.1), betas=(7 / 8, 31 / 32))
@@ -116,7 +118,14 @@ def test_a_scheduler_s_rate_compiles_nothing_anew():
     initial = [randn(4, 6), randn(5)]
     actual = train(lambda step: compiled(step, fullgraph=False, fallback=False))
     torch.testing.assert_close(actual, train(lambda step: step))
-    assert 0 < len(kfuse.torch.reports()) <= 2
+    return len(kfuse.torch.reports())
+
+
+def test_a_scheduler_s_rate_compiles_nothing_anew_and_a_second_process_agrees():
+    # In processes of their own, for the reason that test_optimizer_steps gives.
+    program = f"from {__name__} import check_a_scheduler_s_rate as check; print(check())"
+    for _ in range(2):
+        assert 0 < int(output_of(start_python(program))) <= 2
 
 
 def test_fusion_batch_norm_with_a_smaller_last_batch():

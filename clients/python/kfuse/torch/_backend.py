@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -39,7 +40,8 @@ def backend(
     with _if_pytorch_allows("saving"):
         from kfuse.torch import _precompiled
 
-        is_saved = _precompiled.is_wanted()
+        # What is saved would hold copies of those tensors, and change only them.
+        is_saved = _precompiled.is_wanted() and not _keys.held_tensors(module)
 
     run, record = module.forward, None
     place = _choose_place(name, module, example_inputs, chosen)
@@ -84,7 +86,8 @@ def _compile(
     if restored:
         run, first = restored
         first.prepare()
-        return run, record
+        held = _keys.held_tensors(module)
+        return functools.partial(run, *held) if held else run, record
 
     # A warm start needs neither the decompositions nor the partitioner.
     from kfuse.torch._tracing import trace

@@ -91,10 +91,11 @@ def explain(
     def reason_for(step: Message) -> str:
         if step["op"] == SEEDS_OP:
             return "PyTorch's generator draws the seeds"
-        if _ops.is_library_op(step["op"]):
-            return _LIBRARY
         matching = candidates(step["op"]).get(str(step["shapes"]))
         site = matching.popleft() if matching else sites[step["op"]][0]
+        if _ops.is_library_op(step["op"]):
+            # Such an op is also marked so to keep its place among collectives.
+            return _LIBRARY if site.cause or step["reason"] == "it has effects" else step["reason"]
         return located(site.cause or step["reason"], site.line)
 
     return tuple((step["op"], reason_for(step)) for step in externals)

@@ -128,18 +128,30 @@ def _describe_target(module: fx.GraphModule, node: fx.Node) -> str:
         is_known, target = target.__name__ in _HIGHER_ORDER_OPS, target.__name__
     elif callable(target):
         is_known, target = True, (target.__module__, target.__qualname__)
+    elif node.op == "get_attr":
+        # Another tensor would be a constant, whose values the key does not cover.
+        is_known = any(target in x for x in (module._modules, module._parameters, module._buffers))
     else:
-        is_known = node.op != "get_attr" or isinstance(getattr(module, target), fx.GraphModule)
+        is_known = True
     if not is_known:
         raise Unkeyed(str(target))
     return str(target)
 
 
+def held_tensors(module: fx.GraphModule) -> list[torch.Tensor]:
+    """Those that AOTAutograd puts before the arguments. TorchDynamo holds an optimizer's so."""
+    named = (
+        module.named_parameters(remove_duplicate=False),
+        module.named_buffers(remove_duplicate=False),
+    )
+    return [tensor for each in named for _, tensor in each]
+
+
 def _describe_inputs(module: fx.GraphModule) -> list[Any]:
     storages: dict[int, int] = {}
 
-    def describe(node: fx.Node) -> Any:
-        x, given = node.meta["example_value"], node.meta["grapharg"].example
+    def describe(x: Any, given: Any) -> Any:
+        """`x` has symbols in place of the sizes of `given` that may change."""
         if isinstance(x, _PLAIN):
             return type(x).__name__, x
         if type(given) not in (torch.Tensor, torch.nn.Parameter) or x.layout != torch.strided:
@@ -147,8 +159,13 @@ def _describe_inputs(module: fx.GraphModule) -> list[Any]:
         return (
             (type(given), x.dtype, x.device, x.shape, x.stride(), x.storage_offset()),
             (x.requires_grad, x.is_leaf, x._is_view(), x.is_conj(), x.is_neg(), x.is_inference()),
-            storages.setdefault(x.untyped_storage()._cdata, len(storages)),
-            node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"),
+            storages.setdefault(given.untyped_storage()._cdata, len(storages)),
         )
 
-    return list(map(describe, module.graph.find_nodes(op="placeholder")))
+    metas = [node.meta for node in module.graph.find_nodes(op="placeholder")]
+    return [
+        [name for name, _ in (*module.named_parameters(), *module.named_buffers())],
+        [describe(x, x) for x in held_tensors(module)],
+        [describe(meta["example_value"], meta["grapharg"].example) for meta in metas],
+        [meta.get("tensor_dict", {}).get("_dynamo_static_input_type") for meta in metas],
+    ]

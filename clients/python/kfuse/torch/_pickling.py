@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from torch.utils import _pytree as pytree
 
 # What a checkpoint's graph is told by, beside its nodes.
 _MODULE_META = ("_checkpoint_context_fn",)
@@ -58,6 +59,9 @@ class _Pickler(pickle.Pickler):
             return _op_named, (str(x),)
         if isinstance(x, fx.GraphModule):
             return _module_of, _parts_of(x)
+        if isinstance(x, pytree.TreeSpec):
+            # Its own pickle warns of a class that is deprecated.
+            return pytree.tree_structure, (pytree.tree_unflatten([0] * x.num_leaves, x),)
         return NotImplemented
 
 

@@ -83,7 +83,7 @@ def record_of(compiled: Any, graphs: dict[str, CompiledGraph]) -> Record | None:
     # A record has no place for guards on aliased inputs, nor for the tokens of ordered effects.
     if torch._guards.TracingContext.get().guards_context.aotautograd_guards:
         return None
-    if entry.runtime_metadata.tokens or entry.sanitized_aot_config.num_params_buffers:
+    if entry.runtime_metadata.tokens:
         return None
     entry.aot_joint_graph_str = entry.aot_forward_graph_str = entry.aot_backward_graph_str = None
     return Record(entry.guards_expr, _pickling.dumps((entry, graphs)))

@@ -1,61 +1,73 @@
-"""What a user waits for before a compiled model first runs. Run: python -m bench.first_call
+"""The seconds from a new process's built model to its first result, by each route.
 
-Each figure is from a new process with default settings, on `sim`, up to the moment at which the
-plan would start. The first has an empty cache and starts a private server; the second follows it.
+Run it on a GPU, or as: scripts/virtual-gpu --null python -m bench.first_call [MODEL...]
 """
 
-import contextlib
+import argparse
 import multiprocessing
 import os
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 
 from bench import models
-from kfuse.torch import backend
-from kfuse.torch._compiled import CompiledGraph
+from bench.scoreboard.runs import caches_in
+
+# In order, since each leaves what the next needs. Those with no heading are not printed.
+_ROUTES = {
+    "inductor": ("Inductor, cold", "warm"),
+    "kfuse": ("kfuse, cold", "warm"),
+    "save": ("",),
+    "load": ("loaded",),
+}
 
 
-class Reached(BaseException):
-    """The plan is about to run, which would take the simulator hours."""
+def _forward(model: torch.nn.Module, x: torch.Tensor) -> Any:
+    return model(x)
 
 
-def time_first_call(name: str, cache: str) -> tuple[float, float]:
-    """The seconds of PyTorch's capture, and those of kfuse."""
-    os.environ["KFUSE_CACHE_DIR"] = cache
-    model, x = models.build(name)
-    prepare = CompiledGraph.__init__
-    ours = 0.0
-
-    def timed(*arguments: Any) -> None:
-        nonlocal ours
-        start = time.perf_counter()
-        prepare(*arguments)
-        ours += time.perf_counter() - start
-
+def seconds_to_first_result(name: str, route: str, folder: str) -> float:
+    os.environ.update(caches_in(folder))
+    with torch.device("cuda"):
+        model, x = models.build(name)
+    saved = Path(folder, "function")
+    torch.cuda.synchronize()
     start = time.perf_counter()
-    with (
-        mock.patch.object(CompiledGraph, "__init__", timed),
-        mock.patch.object(CompiledGraph, "__call__", side_effect=Reached),
-        contextlib.suppress(Reached),
-        torch.no_grad(),
-    ):
-        torch.compile(model, backend=backend, fullgraph=True, options={"device": "sim"})(x)
-    return time.perf_counter() - start - ours, ours
+    with torch.no_grad():
+        if route == "save":
+            _save(saved, model, x)
+        elif route == "load":
+            with saved.open("rb") as file:
+                torch.compiler.load_compiled_function(file)(model, x)
+        else:
+            torch.compile(_forward, backend=route, fullgraph=True)(model, x)
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def _save(path: Path, model: torch.nn.Module, x: torch.Tensor) -> None:
+    torch._dynamo.config.enable_aot_compile = True
+    # Guards on the modules of transformers cannot be pickled.
+    options: dict[str, Any] = {"guard_filter_fn": lambda guards: [g.name == "x" for g in guards]}
+    fn: Any = torch.compile(_forward, backend="kfuse", fullgraph=True, options=options)
+    fn.aot_compile(((model, x), {})).save_compiled_function(str(path))
 
 
 def main() -> None:
-    print(f"{'seconds':8}{'capture':>9}{'kfuse, cold':>13}{'kfuse, warm':>13}")
+    parser = argparse.ArgumentParser(prog="python -m bench.first_call", description=__doc__)
+    parser.add_argument("models", nargs="*", metavar="MODEL", default=models.NAMES)
+    runs = [(route, heading) for route, headings in _ROUTES.items() for heading in headings]
+    names = parser.parse_args().models
+    print(f"{'':8}" + "".join(f"{heading:>16}" for _, heading in runs if heading))
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for name in models.NAMES:
+        for name in names:
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                cold, warm = (pool.apply(time_first_call, (name, folder)) for _ in range(2))
-            print(
-                f"{name:8}{(cold[0] + warm[0]) / 2:9.1f}{cold[1]:13.2f}{warm[1]:13.2f}", flush=True
-            )
+                times = [pool.apply(seconds_to_first_result, (name, x, folder)) for x, _ in runs]
+            cells = (f"{x:16.2f}" for x, (_, heading) in zip(times, runs, strict=True) if heading)
+            print(f"{name:8}" + "".join(cells), flush=True)
 
 
 if __name__ == "__main__":

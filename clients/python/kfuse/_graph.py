@@ -14,11 +14,22 @@ _FORMATS = {
 }
 
 
+def to_json(message: dict[str, Any]) -> bytes:
+    return json.dumps(message, separators=(",", ":"), allow_nan=False).encode()
+
+
+def with_fields(message: dict[str, Any], others: bytes) -> "Graph":
+    """`others` is a JSON object with more of the graph's fields. Neither is empty."""
+    graph = Graph(message)
+    graph._json = graph._json[:-1] + b"," + others[1:]
+    return graph
+
+
 class Graph:
     """An op graph without its weights. `message` is a kfuse.v1.Graph in protobuf's JSON form."""
 
     def __init__(self, message: dict[str, Any]) -> None:
-        self._json = json.dumps(message, separators=(",", ":"), allow_nan=False).encode()
+        self._json = to_json(message)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the graph in the form that the suffix names: .pb, .json or .txtpb."""

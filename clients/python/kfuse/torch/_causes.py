@@ -3,7 +3,7 @@
 import collections
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +13,14 @@ from torch._ops import HigherOrderOperator, OpOverload
 
 from kfuse.torch import _ops
 from kfuse.torch._attributes import Message
+from kfuse.torch._pickling import Packed
 from kfuse.torch._random import SEEDS_OP
 from kfuse.torch._sizes import Sizes
 from kfuse.torch._values import Value
 
 _LIBRARY = "PyTorch's libraries run products, convolutions and attention"
+# What the server says of a node that has only been marked for it.
+_VAGUE = ("it has effects", "it takes or gives an opaque value", "the op is unknown to kfuse")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -77,25 +80,24 @@ def _opacity(subject: str, values: Iterable[Value]) -> str | None:
 
 
 def explain(
-    externals: Sequence[Message], sites: Mapping[str, Sequence[Site]], sizes: Sizes
+    externals: Sequence[Message], sites: Packed[dict[str, list[Site]]], sizes: Sizes
 ) -> tuple[tuple[str, str], ...]:
     """The op of each external step, and the reason for it."""
 
     @functools.cache
     def candidates(op: str) -> dict[str, collections.deque[Site]]:
         by_shapes: dict[str, collections.deque[Site]] = collections.defaultdict(collections.deque)
-        for site in sorted(sites[op], key=lambda site: site.cause is None):
+        for site in sorted(sites.value[op], key=lambda site: site.cause is None):
             by_shapes[str([list(sizes.of(shape)) for shape in site.shapes])].append(site)
         return dict(by_shapes)
 
     def reason_for(step: Message) -> str:
         if step["op"] == SEEDS_OP:
             return "PyTorch's generator draws the seeds"
-        matching = candidates(step["op"]).get(str(step["shapes"]))
-        site = matching.popleft() if matching else sites[step["op"]][0]
         if _ops.is_library_op(step["op"]):
-            # Such an op is also marked so to keep its place among collectives.
-            return _LIBRARY if site.cause or step["reason"] == "it has effects" else step["reason"]
+            return _LIBRARY if step["reason"] in _VAGUE else str(step["reason"])
+        matching = candidates(step["op"]).get(str(step["shapes"]))
+        site = matching.popleft() if matching else sites.value[step["op"]][0]
         return located(site.cause or step["reason"], site.line)
 
     return tuple((step["op"], reason_for(step)) for step in externals)

@@ -7,13 +7,10 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._functorch._aot_autograd.utils import make_boxed_func
-from torch._functorch.aot_autograd import aot_function
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils import _pytree as pytree
 
 from kfuse._graph import Graph
-from kfuse.torch._decompositions import decompositions
 from kfuse.torch._strided import write_reshapes_as_views
 from kfuse.torch._translation import Assumptions, translate
 from kfuse.torch._values import Value
@@ -65,6 +62,12 @@ def _trace(
     fn: Callable[..., Any], tensors: Sequence[torch.Tensor], place: torch.device
 ) -> fx.GraphModule:
     """The functional graph that the backend would be given, were all the tensors at `place`."""
+    # These take a second, which a process that loads a saved function must not wait for.
+    from torch._functorch._aot_autograd.utils import make_boxed_func
+    from torch._functorch.aot_autograd import aot_function
+
+    from kfuse.torch._decompositions import decompositions
+
     traced: list[fx.GraphModule] = []
 
     def keep(gm: fx.GraphModule, example_inputs: object) -> Any:

@@ -8,7 +8,7 @@ import io
 import operator
 import pickle
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import fx
@@ -17,18 +17,22 @@ from torch.utils import _pytree as pytree
 
 # What a checkpoint's graph is told by, beside its nodes.
 _MODULE_META = ("_checkpoint_context_fn",)
+_Value = TypeVar("_Value")
 
 
-def dumps(value: object) -> bytes:
+def dumps(*values: object) -> bytes:
+    """One unpickler loads them in turn, and they share what they shared."""
     file = io.BytesIO()
-    _Pickler(file).dump(value)
+    pickler = _Pickler(file)
+    for value in values:
+        pickler.dump(value)
     return file.getvalue()
 
 
-class Packed:
+class Packed(Generic[_Value]):
     """A value that stays bytes after it is unpickled, until it is first needed."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: _Value) -> None:
         self.value = value
         self.is_original = True
 
@@ -40,8 +44,9 @@ class Packed:
         self.is_original = False
 
     @functools.cached_property
-    def value(self) -> Any:
-        return pickle.loads(self._bytes)
+    def value(self) -> _Value:
+        value: _Value = pickle.loads(self._bytes)
+        return value
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,8 @@ All that this uses of PyTorch is private. So its callers take any failure here f
 """
 
 import contextlib
+import gc
+import io
 import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -43,15 +45,30 @@ class Record:
 
     def restore(self, name: str) -> tuple[Callable[..., Any], CompiledGraph]:
         """The function for TorchDynamo, and the graph that runs first. Plans are on their way."""
-        from torch._functorch._aot_autograd.aot_autograd_result import (
-            deserialize_bundled_cache_entry,
-        )
+        unpickler = pickle.Unpickler(io.BytesIO(self.pickled))
+        with _without_collections():
+            graphs = unpickler.load()
+            for part, graph in graphs.items():
+                graph.name = f"{name}, {part}"
+                graph.ask()
+            # The server works while this is imported.
+            from torch._functorch._aot_autograd.aot_autograd_result import (
+                deserialize_bundled_cache_entry,
+            )
 
-        entry, graphs = pickle.loads(self.pickled)
-        for part, graph in graphs.items():
-            graph.name = f"{name}, {part}"
-            graph.ask()
-        return deserialize_bundled_cache_entry(entry), next(iter(graphs.values()))
+            return deserialize_bundled_cache_entry(unpickler.load()), next(iter(graphs.values()))
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """What is made lives on, and a pass over PyTorch's objects takes longer than making it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextlib.contextmanager
@@ -86,4 +103,4 @@ def record_of(compiled: Any, graphs: dict[str, CompiledGraph]) -> Record | None:
     if entry.runtime_metadata.tokens:
         return None
     entry.aot_joint_graph_str = entry.aot_forward_graph_str = entry.aot_backward_graph_str = None
-    return Record(entry.guards_expr, _pickling.dumps((entry, graphs)))
+    return Record(entry.guards_expr, _pickling.dumps(graphs, entry))

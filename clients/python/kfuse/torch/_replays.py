@@ -128,7 +128,7 @@ class Replayer:
                 return "a step runs on the host"
             for step in launcher.steps.values():
                 if step.synchronises:
-                    line = launcher.translation.sites[step.name][0].line
+                    line = launcher.translation.sites.value[step.name][0].line
                     return located(f"{step.name} waits for the GPU", line)
         return None
 

@@ -12,10 +12,11 @@ from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
 from kfuse import _native
-from kfuse._graph import Graph
+from kfuse._graph import Graph, to_json, with_fields
 from kfuse.torch import _mutation, _ops
 from kfuse.torch._attributes import Attributes, Message
 from kfuse.torch._causes import Site, site_of
+from kfuse.torch._pickling import Packed
 from kfuse.torch._scalars import WORD_MAX, HostScalars
 from kfuse.torch._sizes import Check, Symbols, expression
 from kfuse.torch._values import DTYPES, Value, Values
@@ -66,8 +67,9 @@ class Translation:
     """
 
     assumed: Assumptions
-    nodes: list[Message]
-    format_version: int
+    # The fields of the graph that no assumption changes, as JSON, which unpickles at once.
+    nodes: bytes
+    has_effects: bool
     symbols: Symbols
     # A value for each of the graph's symbols: the one that was traced, or for a scalar 0.
     typical_symbols: list[int]
@@ -94,7 +96,7 @@ class Translation:
     donated: set[Value]
     # By the op's name.
     ops: dict[str, Op]
-    sites: dict[str, list[Site]]
+    sites: Packed[dict[str, list[Site]]]
     # What no attribute can hold, by the text that stands for it.
     objects: dict[str, object]
 
@@ -103,10 +105,6 @@ class Translation:
         if assumed.keeps_inputs:
             return dataclasses.replace(self, assumed=assumed, overwrites={}, donated=set())
         return dataclasses.replace(self, assumed=assumed)
-
-    @property
-    def has_effects(self) -> bool:
-        return any(node["has_effects"] for node in self.nodes)
 
     @property
     def symbol_ranges(self) -> dict[str, tuple[int, int]]:
@@ -125,16 +123,8 @@ class Translation:
         symbols = [
             {"name": k, "min": low, "max": high} for k, (low, high) in self.symbol_ranges.items()
         ]
-        return Graph(
-            {
-                "format_version": self.format_version,
-                "dialect_versions": dict.fromkeys(("aten", "prims"), _ops.dialect_version()),
-                "symbols": symbols,
-                "inputs": [self._input(value) for value in self.inputs],
-                "nodes": self.nodes,
-                "outputs": messages,
-            }
-        )
+        inputs = [self._input(value) for value in self.inputs]
+        return with_fields({"symbols": symbols, "inputs": inputs, "outputs": messages}, self.nodes)
 
     def _input(self, value: Value) -> Message:
         message: Message = {"name": value.name, "type": _type_of(value)}
@@ -205,8 +195,14 @@ class _Translator:
         needs_version_2 = self.scalars.are_used or any("as_written" in x for x in self._nodes)
         return Translation(
             assumed=Assumptions(),
-            nodes=self._nodes,
-            format_version=2 if needs_version_2 else 1,
+            nodes=to_json(
+                {
+                    "format_version": 2 if needs_version_2 else 1,
+                    "dialect_versions": dict.fromkeys(("aten", "prims"), _ops.dialect_version()),
+                    "nodes": self._nodes,
+                }
+            ),
+            has_effects=any(node["has_effects"] for node in self._nodes),
             symbols=self.symbols,
             typical_symbols=sizes + [0] * sum(map(len, self.scalars.symbols.values())),
             checks=self.checks,
@@ -226,7 +222,7 @@ class _Translator:
             },
             donated={x for x in given if x.layout and x.name in role.donated} - needed,
             ops=self.ops,
-            sites=self.sites,
+            sites=Packed(self.sites),
             objects=self.attributes.objects,
         )
 

@@ -17,7 +17,9 @@ from bench.turns import taking_turns
 from tests.virtual_gpu import control
 
 _WARM_UP_STEPS = 3
+# At least so many, and for at least so long, since a shared host's speed drifts.
 _TIMED_STEPS = 20
+_TIMED_SECONDS = 2
 
 
 def measure(step: Callable[[], object], counts_bytes: bool) -> dict[str, float]:
@@ -28,7 +30,11 @@ def measure(step: Callable[[], object], counts_bytes: bool) -> dict[str, float]:
     figures = {"first_s": time.perf_counter() - start}
     for _ in range(_WARM_UP_STEPS):
         step()
-    host, gpu = zip(*(_times_of(step) for _ in range(_TIMED_STEPS)), strict=True)
+    times: list[tuple[float, float]] = []
+    end = time.perf_counter() + (0 if control.MODE == "values" else _TIMED_SECONDS)
+    while len(times) < _TIMED_STEPS or time.perf_counter() < end:
+        times.append(_times_of(step))
+    host, gpu = zip(*times, strict=True)
     figures["host_ms"] = min(host)
 
     torch.cuda.reset_peak_memory_stats()

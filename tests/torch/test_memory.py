@@ -148,7 +148,26 @@ def test_dropout_saves_only_its_seed_and_drops_the_same_elements_both_ways(is_ch
     torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], y)
     assert 0.4 < y.count_nonzero() / y.numel() < 0.6
     assert (kernel_launches(), left_to_pytorch()) == (2, ["kfuse.seeds.default"])
-    assert saved_bytes(fused, x) == 8
+    assert saved_bytes(fused, x) == 16
+
+
+@needs_gpu
+@pytest.mark.cuda_path
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_checkpoint_repeats_the_dropout_of_attention_and_of_many_seeds(dtype):
+    def region(q, v):
+        attended = F.scaled_dot_product_attention(q, q, v * 2, dropout_p=0.5)
+        return F.dropout(F.dropout(attended, 0.25), 0.25)
+
+    fused = compiled(lambda *args: checkpoint(region, *args, use_reentrant=False), fallback=False)
+    q, v = randn(1, 2, 16, 16, dtype=dtype), randn(1, 2, 16, 16, dtype=dtype).abs().requires_grad_()
+    first, second = fused(q, v), fused(q, v)
+    assert not torch.equal(first, second)
+    weights = torch.rand_like(first)
+    # The region is linear in v, so these agree only if both passes drop the same elements.
+    (gradient,) = torch.autograd.grad(first, v, weights)
+    torch.testing.assert_close((gradient * v).sum(), (weights * first).sum())
+    assert len(kfuse.torch.reports()) == 2
 
 
 @needs_gpu

@@ -14,7 +14,7 @@ from torch._ops import HigherOrderOperator, OpOverload
 from kfuse.torch import _ops
 from kfuse.torch._attributes import Message
 from kfuse.torch._pickling import Packed
-from kfuse.torch._random import SEEDS_OP
+from kfuse.torch._random import GENERATOR_OPS
 from kfuse.torch._sizes import Sizes
 from kfuse.torch._values import Value
 
@@ -92,8 +92,8 @@ def explain(
         return dict(by_shapes)
 
     def reason_for(step: Message) -> str:
-        if step["op"] == SEEDS_OP:
-            return "PyTorch's generator draws the seeds"
+        if step["op"] in GENERATOR_OPS:
+            return "random numbers come from PyTorch's generator"
         if _ops.is_library_op(step["op"]):
             return _LIBRARY if step["reason"] in _VAGUE else str(step["reason"])
         matching = candidates(step["op"]).get(str(step["shapes"]))

@@ -19,7 +19,7 @@ from kfuse.torch._attributes import DTYPES_BY_NAME, Message
 from kfuse.torch._causes import explain
 from kfuse.torch._launcher import Launcher
 from kfuse.torch._options import Options
-from kfuse.torch._random import SEEDS_OP
+from kfuse.torch._random import GENERATOR_OPS
 from kfuse.torch._results import Results
 from kfuse.torch._tensors import Device
 from kfuse.torch._translation import Translation
@@ -99,7 +99,7 @@ class Request:
         live = sorted(map(_named_bytes, launcher.outline["live_at_peak"]), key=lambda x: -x[1])
         _reports.record(_reports.Report(self._name, summary, left, tuple(live)))
         if not options.fallback:
-            asked = {SEEDS_OP, *options.disabled_ops}
+            asked = {*GENERATOR_OPS, *options.disabled_ops}
             unasked = [(op, reason) for op, reason in left if op not in asked]
             _refuse(self._name, [(op, why) for op, why in unasked if not _ops.is_library_op(op)])
         return launcher

@@ -84,6 +84,7 @@ class Launcher:
             self.written = [buffer["position"] for buffer in self.outline["written"]]
             donated = {position_of[value] for value in translation.donated}
             self.overwritten = [k for k in self.written if k in donated]
+        self._updated = [k for k in self.written if k not in self.overwritten]
 
     def _load(self, executable: Executable) -> Program:
         translation = self.translation
@@ -126,7 +127,7 @@ class Launcher:
                 values[k] = _tensors.copy_with_strides(values[k], values[k].stride())
         for k in self._copied:
             values[k] = values[k].detach().clone()
-        if self._opaque and self.written:
+        if self._opaque and self._updated:
             self._check_opaque_inputs_lie_apart(values)
 
         device = self.device
@@ -177,11 +178,11 @@ class Launcher:
                 outputs[k] = values[position] if self._heirs[position] == k else output.clone()
 
     def _check_opaque_inputs_lie_apart(self, values: list[Any]) -> None:
-        """The runtime checks the other inputs, whose addresses it knows."""
+        """The runtime checks the other inputs. Nothing shares the memory of a donated one."""
         for x in (values[position] for position in self._opaque):
             if isinstance(x, torch.Tensor) and any(
                 torch._C._is_alias_of(x, values[k])  # type: ignore[attr-defined]
-                for k in self.written
+                for k in self._updated
             ):
                 raise GuardFailure
 

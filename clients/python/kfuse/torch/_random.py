@@ -12,9 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from kfuse.torch._rewriting import evaluate
+
 aten = torch.ops.aten
 
-SEEDS_OP = "kfuse.seeds.default"
+# The steps that only attend to PyTorch's generator.
+GENERATOR_OPS = ("kfuse.seeds.default", "python.swap_generator_state")
+_WRAPPER = "graphsafe_run_with_rng_state"
 _SEED_BOUND = 2**63 - 1
 _WORD = 2**32 - 1
 
@@ -54,13 +58,45 @@ def merge_seeds(module: fx.GraphModule) -> None:
     if not draws:
         return
     example = draws[0].meta["val"]
+    # A backward graph takes a seed that was saved for aligned.
+    positions = range(0, 2 * len(draws), 2)
     with graph.inserting_before(draws[0]):
-        seeds = graph.call_function(torch.ops.kfuse.seeds.default, (len(draws), example.device))
-    seeds.meta["val"] = example.new_empty(len(draws))
-    for position, draw in enumerate(draws):
+        seeds = graph.call_function(torch.ops.kfuse.seeds.default, (positions.stop, example.device))
+    seeds.meta["val"] = example.new_empty(positions.stop)
+    for position, draw in zip(positions, draws, strict=True):
         draw.target, draw.args, draw.kwargs = aten.select.int, (seeds, 0, position), {}
         draw.meta["val"] = seeds.meta["val"][position]
     module.recompile()
+
+
+@fx.has_side_effect
+def swap_generator_state(state: torch.Generator) -> torch.Generator:
+    """Has the default generator draw from `state`, and gives the one that it drew from."""
+    generator = torch.cuda.default_generators[state.device.index]
+    before = generator.graphsafe_get_state()
+    generator.graphsafe_set_state(state)
+    return before
+
+
+def unwrap_repeated_draws(module: fx.GraphModule) -> None:
+    """A checkpoint wraps each op of PyTorch's that draws, such as attention with dropout.
+
+    Between two swaps it is a plain step, which the runtime can call.
+    """
+    graph = module.graph
+    wrapped = [x for x in graph.nodes if getattr(x.target, "__name__", "") == _WRAPPER]
+    for node in wrapped:
+        kwargs = dict(node.kwargs)
+        state = kwargs.pop("rng_state")
+        node.target, node.args, node.kwargs = node.args[0], node.args[1:], kwargs
+        node.meta["val"] = evaluate(node)
+        with graph.inserting_before(node):
+            before = graph.call_function(swap_generator_state, (state,))
+        with graph.inserting_after(node):
+            after = graph.call_function(swap_generator_state, (before,))
+        before.meta["val"] = after.meta["val"] = state.meta["val"]
+    if wrapped:
+        module.recompile()
 
 
 def _bits(like: Tensor) -> Tensor:

@@ -66,7 +66,7 @@ def _obstacle_in(node: fx.Node, place: torch.device, is_result: bool) -> str | N
     subject = _ops.name_of(node) if node.op == "call_function" else "an input"
     line = line_of(node) or next(map(line_of, node.users), "")
     tags = [tag.name for tag in getattr(node.target, "tags", ())]
-    if "cudagraph_unsafe" in tags or (subject.startswith("python.run_") and "rng_state" in subject):
+    if "cudagraph_unsafe" in tags or ("rng_state" in subject):
         return located(f"{subject} cannot be replayed", line)
     for example in tree_leaves(node.meta.get("val")):
         is_tensor = isinstance(example, torch.Tensor)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kfuse.torch._ops import is_library_op
-from kfuse.torch._random import SEEDS_OP
+from kfuse.torch._random import GENERATOR_OPS
 
 _MEGABYTE = 10**6
 # A report prints the tensors that make up at least one such part of its peak.
@@ -39,7 +39,7 @@ class Report:
         steps = self.summary["steps"] if self.summary else {}
         launches = sum(count for kind, count in steps.items() if kind != "external")
         lines = [f"{self.name}: launches {launches}, leaves {len(self.left_to_pytorch)} to PyTorch"]
-        calls = [op for op, _ in self.left_to_pytorch if is_library_op(op) or op == SEEDS_OP]
+        calls = [op for op, _ in self.left_to_pytorch if is_library_op(op) or op in GENERATOR_OPS]
         costly = [(op, reason) for op, reason in self.left_to_pytorch if op not in calls]
         if costly:
             lines.append("  not fused:")

@@ -15,7 +15,7 @@ from kfuse.torch._flex import compile_flex_attention
 from kfuse.torch._grouped_heads import share_repeated_heads
 from kfuse.torch._options import Options
 from kfuse.torch._partition import partition
-from kfuse.torch._random import merge_seeds, random_decompositions
+from kfuse.torch._random import merge_seeds, random_decompositions, unwrap_repeated_draws
 from kfuse.torch._replays import Replayer, plan_capture
 from kfuse.torch._strided import write_reshapes_as_views
 from kfuse.torch._translation import Role
@@ -43,6 +43,7 @@ def trace(
         offered.extend(_autograd.take_donated_buffers())
         if part == "inference":
             share_repeated_heads(traced)
+        unwrap_repeated_draws(traced)
         if part == "forward":
             new.update(_autograd.made_by_pytorch(traced))
             _autograd.keep_versions_of_views(traced)

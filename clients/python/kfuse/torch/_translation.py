@@ -295,6 +295,8 @@ class _Translator:
             leaves, structure = pytree.tree_flatten((args, others))
             changed = {_mutation.CHANGED: kwargs.get(_mutation.CHANGED, [])}
             return _mutation.run, {"leaves": leaves, "structure": structure, **changed}
+        if not kwargs and all(isinstance(x, Value) for x in args):
+            return _apply_plainly, {"function": node.target, "arguments": args}
         leaves, structure = pytree.tree_flatten((args, dict(kwargs)))
         return _apply, {"function": node.target, "leaves": leaves, "structure": structure}
 
@@ -324,6 +326,10 @@ def _type_of(value: Value) -> Message:
         return {"dtype": "OPAQUE"}
     dtype = DTYPES[value.dtype]
     return {"dtype": dtype, "shape": value.layout.shape, "strides": value.layout.strides}
+
+
+def _apply_plainly(function: Callable[..., Any], arguments: list[Any]) -> Any:
+    return function(*arguments)
 
 
 def _apply(function: Callable[..., Any], leaves: list[Any], structure: pytree.TreeSpec) -> Any:

@@ -80,7 +80,7 @@ def _parts_of(module: fx.GraphModule) -> tuple[Any, ...]:
         (x.op, x.target, *fx.node.map_arg((x.args, x.kwargs), uses.__getitem__), x.name)
         for x in uses
     ]
-    named = (x.target for x in uses if x.op in ("get_attr", "call_module"))
+    named = (str(x.target) for x in uses if x.op in ("get_attr", "call_module"))
     attributes = {name: operator.attrgetter(name)(module) for name in named}
     return nodes, attributes, {k: module.meta[k] for k in _MODULE_META if k in module.meta}
 

@@ -44,7 +44,7 @@ class LogWriter {
 
   // The caller writes its own line if that cannot block, so that a call is in the log before it is
   // answered. A pipe that is writable has room for PIPE_BUF bytes.
-  void add(std::string line) {
+  void add(const std::string& line) {
     std::unique_lock lock(mutex_);
     if (is_idle() && line.size() <= PIPE_BUF && is_writable(0)) return write_unlocked(line, lock);
     if (backlog_.size() + line.size() > kMaxBacklog) {
@@ -97,7 +97,7 @@ class LogWriter {
 
 }  // namespace
 
-void write_log_line(std::string line) { LogWriter::get().add(std::move(line += '\n')); }
+void write_log_line(std::string line) { LogWriter::get().add(std::move(line) + '\n'); }
 
 int64_t dropped_log_lines() { return LogWriter::get().dropped(); }
 

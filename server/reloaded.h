@@ -31,7 +31,7 @@ class Reloaded {
   // Fails if the first `read` does.
   static absl::StatusOr<std::shared_ptr<const Reloaded>> open(
       std::string name, std::vector<std::filesystem::path> files, Reader read) {
-    const auto setting = std::make_shared<Reloaded>();
+    auto setting = std::make_shared<Reloaded>();
     const auto reload = [raw = setting.get(), read = std::move(read)]() -> absl::Status {
       KFUSE_ASSIGN_OR_RETURN(T value, read());
       const std::lock_guard lock(raw->mutex_);

@@ -167,6 +167,7 @@ absl::StatusOr<Reply> Service::fetch(Request request, Call& call, IsCancelled is
 }
 
 // The fleet is told first: until then the plan, which names its kernels, is there for another try.
+// NOLINTNEXTLINE(performance-unnecessary-value-param): all the methods have one signature.
 absl::StatusOr<Reply> Service::purge(Request request, Call& call, IsCancelled) {
   KFUSE_ASSIGN_OR_RETURN(call.key, key_in<v1::PurgeRequest>(request, parser_));
   KFUSE_ASSIGN_OR_RETURN(const Ticket waiting, take_leave_to_wait(call.tenant));
@@ -183,6 +184,7 @@ absl::StatusOr<Reply> Service::purge(Request request, Call& call, IsCancelled) {
   return Reply{response.SerializeAsString()};
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): all the methods have one signature.
 absl::StatusOr<Reply> Service::capabilities(Request, Call&, IsCancelled) {
   return Reply{capabilities_};
 }

@@ -12,7 +12,8 @@ Ticket Shares::take(const Tenant& tenant, int64_t amount, int64_t margin) {
   return {state_.get(), [state = state_, name_space = tenant.name_space, amount](const void*) {
             const std::lock_guard returning(state->mutex);
             state->free += amount;
-            if ((state->held[name_space] -= amount) == 0) state->held.erase(name_space);
+            state->held[name_space] -= amount;
+            if (state->held[name_space] == 0) state->held.erase(name_space);
           }};
 }
 

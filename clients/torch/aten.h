@@ -45,6 +45,7 @@ using Word = uint64_t;
 struct Aten {
   // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name.
 #define KFUSE_DECLARE_ATEN_FUNCTION(name, ...) int32_t (*name)(__VA_ARGS__) = nullptr;
+  // NOLINTNEXTLINE(bugprone-reserved-identifier): the names are PyTorch's.
   KFUSE_ATEN_FUNCTIONS(KFUSE_DECLARE_ATEN_FUNCTION)
 #undef KFUSE_DECLARE_ATEN_FUNCTION
   uint64_t abi_version = 0;

@@ -33,8 +33,9 @@ std::optional<NativeCall::Argument> NativeCall::bind_argument(const v1::Attribut
   const auto add_item = [&](const v1::Attribute& item, size_t suffix) {
     std::optional<Argument> bound =
         bind_argument(item, type.substr(0, type.size() - suffix), enumerators);
-    if (bound) whole.items.push_back(*std::move(bound));
-    return bound.has_value();
+    if (!bound) return false;
+    whole.items.push_back(*std::move(bound));
+    return true;
   };
   if (type.ends_with('?')) {
     whole.kind = is_none ? kWord : kPresent;

@@ -198,16 +198,16 @@ class Run final : public runtime::Framework {
 
   // Null for an opaque value that is no handle.
   absl::StatusOr<Handle> window(BufferId id, const TensorView& view) {
-    TensorObject* base = held_[id].tensor.get();
+    TensorObject* const base = held_[id].tensor.get();
     if (is_opaque(id)) return base != nullptr ? another_reference(base) : nullptr;
     if (std::ranges::count(view.shape, 0) > 0)
       return allocated(view.dtype, view.shape, view.strides);
     Handle tensor;
     if (plan_.buffers[id].storage == Storage::kConstant) {
       tensor = at_address(view, program_.place);
-    } else if (base != nullptr || (base = workspace_as(view.dtype)) != nullptr) {
-      const auto offset = static_cast<int64_t>(view.address - address_of(base));
-      tensor = reinterpret(base, view.shape, view.strides, offset / bytes_of(view.dtype));
+    } else if (TensorObject* const whole = base != nullptr ? base : workspace_as(view.dtype)) {
+      const auto offset = static_cast<int64_t>(view.address - address_of(whole));
+      tensor = reinterpret(whole, view.shape, view.strides, offset / bytes_of(view.dtype));
     }
     if (!tensor) return internal_error("PyTorch cannot view {}", describe_buffer(plan_, id));
     // The window may stand for a copy, which the op counts on being aligned.

@@ -101,6 +101,19 @@ def test_a_guard_that_tracing_added_holds_after_a_hit(traces):
             assert_like_eager(fn, randn(size), fused=fused)
 
 
+def test_floats_and_ranges_of_sizes_are_not_taken_from_another_run(traces):
+    def fn(x, rate):
+        return F.leaky_relu(x * rate, rate) + (x if rate > 1 else -x)
+
+    for rates, most in [((0.5, 0.25, 2.0), 8), ((0.25, 3.0, 0.5), 64), ((2.0, 0.75, 0.5), 8)]:
+        restart()
+        fused = compiled(fn, dynamic=None)
+        for rate, size in zip(rates, (5, most, 3), strict=True):
+            x = randn(size)
+            torch._dynamo.mark_dynamic(x, 0, min=2, max=most)
+            torch.testing.assert_close(fused(x, rate), fn(x, rate))
+
+
 def attend(q):
     return F.scaled_dot_product_attention(q.exp(), q, q)
 

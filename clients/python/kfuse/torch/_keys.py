@@ -113,9 +113,17 @@ def _describe_graph(module: fx.GraphModule) -> list[Any]:
             _describe_target(module, node),
             fx.node.map_aggregate((node.args, node.kwargs), describe),
             node.meta.get("stack_trace"),
+            _describe_number(node.meta.get("example_value")),
         )
         for node in positions
     ]
+
+
+def _describe_number(example: Any) -> Any:
+    """A plan relies on a symbol's range, and on the value of one that has been fixed."""
+    if isinstance(example, torch.SymInt) and example.node.shape_env is not None:
+        return example, example.node.shape_env.bound_sympy(example.node.expr)
+    return example if isinstance(example, torch.SymFloat) else None
 
 
 def _describe_target(module: fx.GraphModule, node: fx.Node) -> str:

@@ -97,10 +97,12 @@ def recording() -> Iterator[None]:
 def record_of(compiled: Any, graphs: dict[str, CompiledGraph]) -> Record | None:
     """`compiled` is what AOTAutograd gave while it was recording."""
     entry = compiled.serialize()
-    # A record has no place for guards on aliased inputs, nor for the tokens of ordered effects.
-    if torch._guards.TracingContext.get().guards_context.aotautograd_guards:
+    context: Any = torch._guards.TracingContext.get()
+    guarded = (x for guard in context.fake_mode.shape_env.guards for x in guard.expr.free_symbols)
+    # A record has no place for guards on floats or on aliased inputs, nor for ordered effects.
+    if not all(symbol.is_integer for symbol in guarded):
         return None
-    if entry.runtime_metadata.tokens:
+    if context.guards_context.aotautograd_guards or entry.runtime_metadata.tokens:
         return None
     entry.aot_joint_graph_str = entry.aot_forward_graph_str = entry.aot_backward_graph_str = None
     return Record(entry.guards_expr, _pickling.dumps(graphs, entry))

@@ -16,10 +16,11 @@ test -f "$prefix/include/kfuse/v1/plan.proto"
 echo "The header is C99."
 "$cc" -std=c99 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c "$header"
 
-echo "The library exports the header's functions, and nothing else."
+echo "The library exports the header's functions, and nothing else that is not marked private."
 library=$(find "$prefix" -name libkfuse.so.0)
 diff <(sed -n 's/^KFUSE_API .*\(kfuse_[a-z_]*\)(.*/\1/p' "$header" | sort) \
-  <(nm -D --defined-only "$library" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort)
+  <(nm -D --defined-only "$library" | awk '$2 != "A" && !/@KFUSE_PRIVATE/ { print $3 }' |
+    sed 's/@.*//' | sort)
 
 echo "It starts without a GPU driver, NVRTC or a shared gRPC."
 if readelf -d "$library" | grep -E 'NEEDED.*lib(cuda|nvrtc|grpc)'; then exit 1; fi

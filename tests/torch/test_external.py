@@ -56,7 +56,7 @@ def test_a_report_says_what_is_left_and_why_and_where():
     def fn(x):
         y = (x.exp() @ x).logcumsumexp(0)
         y = y + torch.poisson(x.abs()) * 0
-        y = y + torch.ops.kfuse_test.alias(x)
+        y = y + torch.ops.kfuse_test.transposed(x)
         y = y + x.to(torch.complex64).abs()
         y = y + x[x > 0].sum()
         return y + (x * 2).as_strided((8,), (3,)).abs()
@@ -67,7 +67,7 @@ def test_a_report_says_what_is_left_and_why_and_where():
     for op, cause, line in [
         ("aten.logcumsumexp.default", "the op is unknown to kfuse", 1),
         ("aten.poisson.default", "kfuse cannot make this random draw", 2),
-        ("kfuse_test.alias.default", "it is a custom op, which kfuse cannot see into", 3),
+        ("kfuse_test.transposed.default", "it is a custom op, which kfuse cannot see into", 3),
         ("aten.abs.default", "an operand is torch.complex64, which kfuse lacks", 4),
         ("aten.index.Tensor", "its result has a size that depends on data", 5),
         ("aten.abs.default", shared, 6),

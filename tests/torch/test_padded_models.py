@@ -10,7 +10,7 @@ import transformers as hf
 import kfuse.torch
 from bench.models import TINY
 from tests.matching import assert_matches
-from tests.torch.harness import PLACE, InFloat64, compiled
+from tests.torch.harness import PLACE, InFloat64, compiled, needs_gpu
 
 VOCABULARY = 96
 TEXT = {**TINY, "vocab_size": VOCABULARY}
@@ -58,6 +58,7 @@ def results_of(run, model, batch):
     return output.logits, output.loss, gradients, torch.cat([gradients[:0], *statistics])
 
 
+@needs_gpu
 @pytest.mark.cuda_path
 @pytest.mark.parametrize("name", MODELS)
 def test_values_and_gradients(name):

@@ -26,8 +26,6 @@ from tests.torch.harness import (
     start_python,
 )
 
-pytestmark = pytest.mark.cuda_path
-
 
 @pytest.fixture
 def traces(monkeypatch, tmp_path):
@@ -53,6 +51,7 @@ def block(x, w):
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.cuda_path
 def test_a_hit_gives_the_same_values_gradients_and_reports(traces, dynamic):
     reports = []
     for rows in (5, 7 if dynamic else 5):
@@ -63,6 +62,7 @@ def test_a_hit_gives_the_same_values_gradients_and_reports(traces, dynamic):
     assert reports[0] == reports[1]
 
 
+@pytest.mark.cuda_path
 def test_a_hit_keeps_scalars_constants_views_and_updates(traces):
     def fn(x, cache, rate):
         cache[1].add_(x[0] * (rate / 2) + torch.tensor([1.0, 2.0, 3.0, 4.0], device=PLACE))
@@ -158,6 +158,7 @@ CHANGES = {
 
 @pytest.mark.filterwarnings("ignore:KFUSE_CHECK")
 @pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.cuda_path
 def test_a_change_is_a_miss(traces, name):
     def run(**keywords):
         restart()
@@ -172,6 +173,7 @@ def test_a_change_is_a_miss(traces, name):
 
 
 @needs_gpu
+@pytest.mark.cuda_path
 def test_another_gpu_is_a_miss(traces, monkeypatch):
     compiled(torch.sin)(randn(4))
     restart()
@@ -225,6 +227,7 @@ def loaded_function(path):
         return torch.compiler.load_compiled_function(file)
 
 
+@pytest.mark.cuda_path
 def test_a_saved_function_is_loaded_with_no_trace(traces, tmp_path):
     x, w = randn(5, 8, requires_grad=True), randn(8, 4, requires_grad=True)
     saved_function(tmp_path / "saved", block, x, w)

@@ -53,7 +53,6 @@ def backend(
             run, record = _compile(name, module, example_inputs, place, chosen, is_saved)
         except Error as error:
             _compiler.recover(name, module, chosen, error)
-            run = module.forward
     if is_saved:
         with _if_pytorch_allows("saving"):
             keywords = {"mode": mode} if mode else {"options": options}

@@ -40,17 +40,18 @@ class Capture:
 def plan_capture(
     module: fx.GraphModule, place: torch.device, options: Options, part: str
 ) -> Capture:
-    inputs = module.graph.find_nodes(op="placeholder")
+    positions = {node: k for k, node in enumerate(module.graph.find_nodes(op="placeholder"))}
     static = _autograd.static_inputs(module, part)
-    updates = [node for node in module.graph.nodes if _ops.is_input_update(node)]
-    changed = {inputs.index(node.args[0]): node for node in updates}
+    updates: list[Any] = [node for node in module.graph.nodes if _ops.is_input_update(node)]
+    changed = {positions[node.args[0]]: node for node in updates}
     results = tree_leaves(module.graph.output_node().args)
     moving = (
         located("it changes an input that is neither a parameter nor a buffer", line_of(node))
         for k, node in changed.items()
         if k not in static
     )
-    obstacles = (_obstacle_in(node, place, node in results) for node in module.graph.nodes)
+    returned = set(module.graph.output_node().all_input_nodes)
+    obstacles = (_obstacle_in(node, place, node in returned) for node in module.graph.nodes)
     obstacle: str | None
     if place.type != "cuda":
         obstacle = "the simulator has none"
@@ -66,7 +67,7 @@ def _obstacle_in(node: fx.Node, place: torch.device, is_result: bool) -> str | N
     subject = _ops.name_of(node) if node.op == "call_function" else "an input"
     line = line_of(node) or next(map(line_of, node.users), "")
     tags = [tag.name for tag in getattr(node.target, "tags", ())]
-    if "cudagraph_unsafe" in tags or ("rng_state" in subject):
+    if "cudagraph_unsafe" in tags or "rng_state" in subject:
         return located(f"{subject} cannot be replayed", line)
     for example in tree_leaves(node.meta.get("val")):
         is_tensor = isinstance(example, torch.Tensor)
@@ -96,8 +97,6 @@ class Replayer:
         return Replayer, (self._graph, self._capture, self._forward)
 
     def __call__(self, arguments: list[Any]) -> Any:
-        if self._replay is not None and self._forward is None:
-            return self._replay(arguments)
         # A backward pass that may be repeated must leave the saved tensors whole.
         if self._forward is not None and _autograd.keeps_saved_tensors():
             return self._run_plainly(arguments)

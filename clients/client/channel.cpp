@@ -200,8 +200,10 @@ bool Channel::settles(Deadline deadline) const {
     const grpc_connectivity_state state = channel_->GetState(/*try_to_connect=*/true);
     if (state == GRPC_CHANNEL_READY && has_waited && may_have_replicas(address_)) {
       // Else every short-lived client would call the replica that connects first.
-      sleep_unless_exiting(std::clamp<std::chrono::nanoseconds>(steady_clock::now() - start,
-                                                                kShortestMuster, kLongestMuster));
+      // A sleep would not do: gRPC advances its connections only in a thread that waits on it.
+      const auto muster = std::clamp<std::chrono::nanoseconds>(steady_clock::now() - start,
+                                                               kShortestMuster, kLongestMuster);
+      channel_->WaitForStateChange(state, system_clock::now() + muster);
     }
     if (state != GRPC_CHANNEL_IDLE && state != GRPC_CHANNEL_CONNECTING) return true;
     if (steady_clock::now() >= deadline || exit_token().stop_requested()) return false;

@@ -61,6 +61,8 @@ struct Buffer {
   bool is_overwritten = false;
   // Whether some step acquires it.
   bool is_acquired = false;
+
+  bool is_opaque() const { return dtype == DType::kOpaque; }
 };
 
 struct Kernel {

@@ -59,9 +59,6 @@ absl::StatusOr<json> outline_of_step(const Program& program, uint32_t step) {
   const runtime::Plan& plan = program.plan();
   const runtime::Step& whole = plan.steps.at(step);
   const auto& external = std::get<runtime::External>(whole.action);
-  const auto is_opaque = [&](runtime::BufferId id) {
-    return plan.buffers[id].dtype == DType::kOpaque;
-  };
   json operands = json::array();
   for (const runtime::Window& operand : external.operands) {
     const runtime::BufferId id = operand.buffer;
@@ -69,11 +66,12 @@ absl::StatusOr<json> outline_of_step(const Program& program, uint32_t step) {
         std::ranges::count(whole.frees, id) + std::ranges::count(whole.releases, id) > 0;
     operands.push_back({{"buffer", id},
                         {"position", position_of(program, id)},
-                        {"is_opaque", is_opaque(id)},
+                        {"is_opaque", plan.buffers[id].is_opaque()},
                         {"ends", ends}});
   }
   json opaque_results = json::array();
-  for (const runtime::BufferId id : external.results) opaque_results.push_back(is_opaque(id));
+  for (const runtime::BufferId id : external.results)
+    opaque_results.push_back(plan.buffers[id].is_opaque());
 
   // As text, since a parser of JSON would make 0 of the -0 that protobuf writes.
   std::string message;

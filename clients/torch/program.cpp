@@ -26,9 +26,7 @@ absl::StatusOr<Signature> read_signature(const nlohmann::json& given) {
 }
 
 bool has_opaque_values(const runtime::Plan& plan, const runtime::External& step) {
-  const auto is_opaque = [&](runtime::BufferId id) {
-    return plan.buffers[id].dtype == DType::kOpaque;
-  };
+  const auto is_opaque = [&](runtime::BufferId id) { return plan.buffers[id].is_opaque(); };
   return std::ranges::any_of(step.results, is_opaque) ||
          std::ranges::any_of(step.operands, is_opaque, &runtime::Window::buffer);
 }

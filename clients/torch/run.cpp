@@ -122,7 +122,7 @@ class Run final : public runtime::Framework {
     return layout;
   }
 
-  bool is_opaque(BufferId id) const { return plan_.buffers[id].dtype == DType::kOpaque; }
+  bool is_opaque(BufferId id) const { return plan_.buffers[id].is_opaque(); }
 
   absl::StatusOr<std::vector<Address>> take_inputs() {
     std::vector<Object*> tensors;

@@ -36,6 +36,7 @@ def main() -> int:
     parser.add_argument("--file", type=Path, default=JOBS_FILE, help="another file of jobs")
     parser.add_argument("--backends", default=",".join(BACKENDS), help="by default all three")
     parser.add_argument("--mode", default="", help="torch.compile's")
+    parser.add_argument("--rounds", type=int, default=3, help="of warm processes; by default 3")
     parser.add_argument("--save", type=Path, metavar="JSON", help="where to write the figures")
     arguments = parser.parse_args()
     known = job_names(arguments.file)
@@ -46,17 +47,16 @@ def main() -> int:
     has_failed = False
     print(f"{'':30}" + "".join(f"{key:>10}" for key in _COLUMNS))
     for name in arguments.jobs or known:
-        for backend in arguments.backends.split(","):
-            row = table.setdefault(name, {})
-            try:
-                row[backend] = cold_and_warm(arguments.file, name, backend, arguments.mode)
-                cells = _cells(row[backend])
-            except Failure as failure:
-                row[backend] = cells = failure.summary
-                has_failed = True
-            print(f"{name:20}{backend:10}{cells}", flush=True)
-            if arguments.save:
-                arguments.save.write_text(json.dumps(table, indent=1))
+        backends = arguments.backends.split(",")
+        rows = cold_and_warm(arguments.file, name, backends, arguments.mode, arguments.rounds)
+        table[name] = {k: x.summary if isinstance(x, Failure) else x for k, x in rows.items()}
+        has_failed |= any(isinstance(x, Failure) for x in rows.values())
+        for backend, row in table[name].items():
+            print(
+                f"{name:20}{backend:10}{row if isinstance(row, str) else _cells(row)}", flush=True
+            )
+        if arguments.save:
+            arguments.save.write_text(json.dumps(table, indent=1))
     return int(has_failed)
 
 

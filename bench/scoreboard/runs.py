@@ -1,5 +1,6 @@
-"""Measures a job under one backend, in new processes with caches of their own."""
+"""Measures a job under each backend, in new processes with caches of their own."""
 
+import itertools
 import json
 import os
 import re
@@ -48,12 +49,30 @@ def run_once(
     return figures
 
 
-def cold_and_warm(file: Path, name: str, backend: str, mode: str) -> dict[str, float]:
-    """A process with empty caches, and then one with the caches that it left."""
+def cold_and_warm(
+    file: Path, name: str, backends: Sequence[str], mode: str, rounds: int
+) -> dict[str, dict[str, float] | Failure]:
+    """For each backend, a process with empty caches, and then `rounds` with the caches it left.
+
+    The backends take turns, so that a drift in the host's speed reaches them all.
+    """
+    runs: dict[str, list[dict[str, float]]] = {backend: [] for backend in backends}
+    failures: dict[str, Failure] = {}
     with tempfile.TemporaryDirectory() as folder:
-        caches = caches_in(folder)
-        cold = warm = run_once(file, name, backend, ["--mode", mode, "--count-bytes"], caches)
-        if backend != "eager":
-            warm = run_once(file, name, backend, ["--mode", mode], caches)
-    least = {key: min(x, warm.get(key, x)) for key, x in cold.items() if key != "first_s"}
-    return {**least, "cold_s": cold["first_s"], "warm_s": warm["first_s"]}
+        for turn, backend in itertools.product(range(1 + rounds), backends):
+            if backend in failures or (turn > 0 and backend == "eager"):
+                continue
+            options = ["--mode", mode, *([] if turn > 0 else ["--count-bytes"])]
+            try:
+                figures = run_once(file, name, backend, options, caches_in(Path(folder, backend)))
+                runs[backend].append(figures)
+            except Failure as failure:
+                failures[backend] = failure
+    return {backend: failures.get(backend) or _least(*runs[backend]) for backend in backends}
+
+
+def _least(cold: dict[str, float], *warm: dict[str, float]) -> dict[str, float]:
+    least = {key: min(x[key] for x in (cold, *warm) if key in x) for key in cold}
+    del least["first_s"]
+    warm_s = min(x["first_s"] for x in warm or [cold])
+    return {**least, "cold_s": cold["first_s"], "warm_s": warm_s}

@@ -54,7 +54,7 @@ def scoreboard(folder, *arguments):
     [("chain", (3, 2, 2), (32, 24, 24)), ("lookup", (2, 1, 1), (20, 12, 12))],
 )
 def test_launches_and_bytes(tmp_path, job, launches, moved_mb):
-    finished, table = scoreboard(tmp_path, job)
+    finished, table = scoreboard(tmp_path, job, "--rounds", "1")
     assert finished.returncode == 0, finished.stdout + finished.stderr
     rows = [table[job][backend] for backend in ("eager", "inductor", "kfuse")]
     assert tuple(row["launches"] for row in rows) == launches

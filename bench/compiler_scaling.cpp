@@ -8,7 +8,7 @@
 
 #include "bench/graph_maker.h"
 #include "kfuse/v1/plan.pb.h"
-#include "server/translation/translation.h"
+#include "server/translation.h"
 #include "server/worker_heap.h"
 
 namespace kfuse {

@@ -8,7 +8,7 @@ kfuse_embed("${KFUSE_GENERATED_DIR}/codegen/embedded_sources.inc"
   cuda/online.cuh cuda/random.cuh cuda/teams.cuh ${templates})
 
 kfuse_library(kfuse_codegen
-  SOURCES divisions.cpp emit.cpp pointwise_writer.cpp sources.cpp spelling.cpp statements.cpp
-          sweep_writer.cpp
-  PUBLIC kfuse_schedule)
+  SOURCES host_writer.cpp launch_writer.cpp plan_tables.cpp plan_writer.cpp printer.cpp sources.cpp
+          spelling.cpp
+  PUBLIC kfuse_compiler)
 target_include_directories(kfuse_codegen SYSTEM PRIVATE "${KFUSE_GENERATED_DIR}")

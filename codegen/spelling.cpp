@@ -5,9 +5,30 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/schedule/flatten.h"
-
 namespace kfuse {
+namespace {
+
+// C++'s, from the tightest.
+enum class Precedence : uint8_t {
+  kPostfix,
+  kPrefix,
+  kProduct,
+  kSum,
+  kOrder,
+  kEquality,
+  kAnd,
+  kOr,
+  kChoice
+};
+
+Precedence precedence_of(std::string_view sign) {
+  using enum Precedence;
+  if (sign == "*" || sign == "/" || sign == "%") return kProduct;
+  if (sign == "+" || sign == "-") return kSum;
+  if (sign == "==") return kEquality;
+  if (sign == "&&") return kAnd;
+  return sign == "||" ? kOr : kOrder;
+}
 
 std::string spell_literal(Scalar value) {
   const DType dtype = value.dtype();
@@ -45,90 +66,139 @@ std::string spell_cast(DType from, DType to, const std::string& operand) {
   return fmt::format("{}({})", name_of(to), operand);
 }
 
-std::string spell_call(Primitive primitive, DType dtype, std::span<const std::string> operands) {
-  using enum Primitive;
-  // Integers need their helpers, in order to wrap.
-  constexpr std::pair<Primitive, char> kOperators[] = {
-      {kAdd, '+'}, {kSub, '-'}, {kMul, '*'}, {kDiv, '/'}};
-  for (const auto& [spelt, sign] : kOperators) {
-    if (primitive == spelt && is_float(dtype))
-      return fmt::format("{} {} {}", operands[0], sign, operands[1]);
-  }
-  return fmt::format("{}({})", info(primitive).name, fmt::join(operands, ", "));
-}
+}  // namespace
 
-Names::Names(std::span<const KernelBuffer> buffers, std::span<const Expr> symbols) {
+struct Speller::Spelling {
+  std::string text;
+  Precedence precedence = Precedence::kPostfix;
+
+  // As an operand that must bind at least as tightly as `needed`.
+  std::string within(Precedence needed) && {
+    return precedence <= needed ? std::move(text) : "(" + text + ")";
+  }
+
+  static Spelling infix(Spelling a, std::string_view sign, Spelling b) {
+    const Precedence own = precedence_of(sign);
+    const auto tighter = static_cast<Precedence>(static_cast<int>(own) - 1);
+    return {fmt::format("{} {} {}", std::move(a).within(own), sign, std::move(b).within(tighter)),
+            own};
+  }
+};
+
+Speller::Speller(std::span<const LaunchCode::Use> buffers, std::span<const Overwrite> overwrites,
+                 std::span<const Expr> symbols) {
   int inputs = 0;
   int outputs = 0;
-  for (const KernelBuffer& buffer : buffers) {
-    buffers_.push_back(buffer.is_written ? fmt::format("out{}", outputs++)
-                                         : fmt::format("in{}", inputs++));
+  for (const LaunchCode::Use& use : buffers) {
+    buffers_[use.buffer] =
+        use.is_written ? fmt::format("out{}", outputs++) : fmt::format("in{}", inputs++);
   }
-  for (size_t k = 0; k < buffers.size(); ++k) {
-    if (buffers[k].overwritten_by) buffers_[k] = buffers_[*buffers[k].overwritten_by];
-  }
+  for (const auto& [written, read] : overwrites)
+    buffers_[buffers[read].buffer] = buffers_[buffers[written].buffer];
   for (const Expr& symbol : symbols) symbol_ids_.push_back(symbol.as_atom()->id);
 }
 
-ptrdiff_t Names::position_of(const Atom& symbol) const {
-  return std::ranges::find(symbol_ids_, symbol.id) - symbol_ids_.begin();
+std::string Speller::operator()(const code::Expression& expression) const {
+  return spell(expression).text;
 }
 
-std::string Names::argument(const Atom& symbol) const {
-  return fmt::format("symbol{}", position_of(symbol));
-}
-
-std::string Names::index(const Expr& expr) const {
-  return format_sum(expr, [&](const Atom& part) { return atom(part); });
-}
-
-std::string Names::index_at_first_element(const Expr& expr) const {
-  Expr rest = expr;
-  for (const Term& term : expr.terms()) {
-    const Atom& first = *term.factors.front();
-    if (first.kind == Atom::Kind::kVariable && first.id == kElementVariable)
-      rest += -Expr::of(term);
+Speller::Spelling Speller::spell(const code::Expression& expression) const {
+  using enum code::Expression::Kind;
+  const code::Expression::Node& x = *expression;
+  const auto first = [&] { return spell(x.operands[0]).within(Precedence::kPostfix); };
+  const auto rest = [&] { return spell_list(std::span(x.operands).subspan(1)); };
+  switch (x.kind) {
+    case kName: return {x.text};
+    case kLiteral: return {spell_literal(x.literal), Precedence::kPrefix};
+    case kIndex: return spell_index(x.index, x.bindings.get());
+    case kArgument: return {fmt::format("symbol{}", position_of(*x.index.as_atom()))};
+    case kBuffer: return {buffers_.at(x.buffer)};
+    case kPrimitive: return spell_primitive(x);
+    case kOperator: return Spelling::infix(spell(x.operands[0]), x.text, spell(x.operands[1]));
+    case kCall: return {first() + "(" + rest() + ")"};
+    case kInstance: return {first() + "<" + rest() + ">"};
+    case kBraces: return {first() + "{" + rest() + "}"};
+    case kElement: return {first() + "[" + rest() + "]"};
+    case kMember: return {first() + "." + x.text};
+    case kScope: return {first() + "::" + x.text};
+    case kAddress: return {"&" + first(), Precedence::kPrefix};
+    case kPointer: return {x.text + first() + "*"};
+    case kChoice:
+      return {fmt::format("{} ? {} : {}", spell(x.operands[0]).within(Precedence::kOr),
+                          (*this)(x.operands[1]), (*this)(x.operands[2])),
+              Precedence::kChoice};
+    case kCombiner: return {fmt::format("[]({0} a, {0} b) {{ return {1}; }}", first(), rest())};
   }
-  return index(rest);
+  return {};
 }
 
-std::string Names::condition(const Expr& expr) const {
-  const Expr varying = expr - expr.constant_term();
-  if (expr.terms().empty() || expr.terms().front().coefficient > 0) {
-    return fmt::format("{} >= {}", index(varying), -expr.constant_term());
+Speller::Spelling Speller::spell_primitive(const code::Expression::Node& node) const {
+  using enum Primitive;
+  // Integers need their helpers, in order to wrap.
+  constexpr std::pair<Primitive, std::string_view> kOperators[] = {
+      {kAdd, "+"}, {kSub, "-"}, {kMul, "*"}, {kDiv, "/"}};
+  for (const auto& [primitive, sign] : kOperators) {
+    if (node.primitive == primitive && is_float(node.dtype))
+      return Spelling::infix(spell(node.operands[0]), sign, spell(node.operands[1]));
   }
-  return fmt::format("{} <= {}", index(-varying), expr.constant_term());
+  if (node.primitive == kCast) {
+    return {spell_cast(node.operand_dtype, node.dtype,
+                       spell(node.operands[0]).within(Precedence::kPrefix)),
+            Precedence::kPrefix};
+  }
+  const std::string operands = spell_list(node.operands);
+  return {node.primitive == kBitCast
+              ? fmt::format("bit_cast<{}>({})", name_of(node.dtype), operands)
+              : fmt::format("{}({})", info(node.primitive).name, operands)};
 }
 
-std::string Names::condition(const Guard& guard) const {
-  std::string all;
-  for (const Expr& expr : guard) all += (all.empty() ? "" : " && ") + condition(expr);
-  return all;
+Speller::Spelling Speller::spell_index(const Expr& index, const code::Bindings* bindings) const {
+  const bool is_sum = index.terms().size() + (index.constant_term() != 0 ? 1 : 0) > 1;
+  return {format_sum(index, [&](const Atom& atom) { return spell_atom(atom, bindings); }),
+          is_sum                                           ? Precedence::kSum
+          : index.constant() || index.as_atom() != nullptr ? Precedence::kPrefix
+                                                           : Precedence::kProduct};
 }
 
-std::string Names::atom(const Atom& atom) const {
-  constexpr std::array kVariables = {"row", "vector", "e", "head", "vectors"};
-  // The cheap forms have no answer for a divisor of 0, which a size of 0 can meet outside any loop.
-  const bool is_unsigned =
-      atom.left.range().min >= 0 && atom.right.range().min >= (atom.left.variables() == 0 ? 1 : 0);
+std::string Speller::spell_atom(const Atom& atom, const code::Bindings* bindings) const {
   const auto call = [&](std::string_view function) {
-    return fmt::format("{}({}, {})", function, index(atom.left), index(atom.right));
+    return fmt::format("{}({}, {})", function, spell_index(atom.left, bindings).text,
+                       spell_index(atom.right, bindings).text);
   };
-  const auto divided = [&](std::string_view member, std::string_view function) {
-    const auto named = divisions_.find({atom.left, atom.right});
-    return named == divisions_.end() ? call(function) : fmt::format("{}.{}", named->second, member);
+  const auto divided = [&](const char* member, const char* cheap, const char* general) {
+    if (bindings != nullptr) {
+      const auto named = bindings->divisions.find({atom.left, atom.right});
+      if (named != bindings->divisions.end()) return named->second + "." + member;
+    }
+    // The cheap forms have no answer for a divisor of 0, which a size of 0 can meet outside any
+    // loop.
+    const int least_divisor = atom.left.variables() == 0 ? 1 : 0;
+    return call(atom.left.range().min >= 0 && atom.right.range().min >= least_divisor ? cheap
+                                                                                      : general);
   };
   switch (atom.kind) {
     case Atom::Kind::kSymbol: return fmt::format("s{}", position_of(atom));
     case Atom::Kind::kVariable:
-      return atom.id < kFirstSubscript ? kVariables[atom.id] : subscripts_.at(atom.id);
-    case Atom::Kind::kFloorDiv:
-      return divided("quotient", is_unsigned ? "udiv" : "floor_div<Index>");
-    case Atom::Kind::kMod: return divided("remainder", is_unsigned ? "umod" : "floor_mod");
+      return spell(bindings->variables.at(atom.id)).within(Precedence::kPrefix);
+    case Atom::Kind::kFloorDiv: return divided("quotient", "udiv", "floor_div<Index>");
+    case Atom::Kind::kMod: return divided("remainder", "umod", "floor_mod");
     case Atom::Kind::kMin: return call("minimum<Index>");
     case Atom::Kind::kMax: return call("maximum<Index>");
   }
   return {};
+}
+
+std::string Speller::spell_list(std::span<const code::Expression> items) const {
+  std::string text;
+  for (const code::Expression& item : items) {
+    if (&item != items.data()) text += ", ";
+    text += (*this)(item);
+  }
+  return text;
+}
+
+ptrdiff_t Speller::position_of(const Atom& symbol) const {
+  return std::ranges::find(symbol_ids_, symbol.id) - symbol_ids_.begin();
 }
 
 }  // namespace kfuse

@@ -16,7 +16,7 @@ add_subdirectory(dialects)
 
 kfuse_library(kfuse_passes
   SOURCES passes/assign_storage.cpp passes/relax.cpp passes/rewrite.cpp passes/simplify.cpp
-          passes/split_totals.cpp passes/transposes.cpp passes/update_in_place.cpp passes/widen.cpp
+          passes/split_reductions.cpp passes/transposes.cpp passes/update_in_place.cpp passes/widen.cpp
   PUBLIC kfuse_reference)
 
 kfuse_library(kfuse_dispatch
@@ -25,14 +25,17 @@ kfuse_library(kfuse_dispatch
   PUBLIC kfuse_dialects kfuse_passes)
 
 kfuse_library(kfuse_schedule
-  SOURCES schedule/crossed.cpp schedule/describe.cpp schedule/flatten.cpp schedule/limits.cpp
-          schedule/overwrites.cpp schedule/parameters.cpp schedule/pointwise.cpp schedule/rewrites.cpp
-          schedule/rows.cpp schedule/scatter.cpp schedule/schedule.cpp schedule/sweeps.cpp
-          schedule/transfers.cpp schedule/vectorize.cpp
+  SOURCES schedule/apply.cpp schedule/candidates.cpp schedule/code.cpp schedule/crossed.cpp
+          schedule/describe.cpp schedule/divisions.cpp schedule/flatten.cpp schedule/form.cpp
+          schedule/limits.cpp schedule/overwrites.cpp schedule/parameters.cpp schedule/pointwise.cpp
+          schedule/resident.cpp schedule/rewrites.cpp schedule/scanned.cpp schedule/scatter.cpp
+          schedule/streamed.cpp schedule/streamed_code.cpp schedule/sweeps.cpp
+          schedule/team_writer.cpp schedule/teams.cpp schedule/tiles.cpp schedule/transfers.cpp
+          schedule/vector_writer.cpp schedule/vectorize.cpp
   PUBLIC kfuse_ir)
 
 kfuse_library(kfuse_fusion
-  SOURCES fusion/anchors.cpp fusion/axis_transform.cpp fusion/bundles.cpp fusion/dependences.cpp
+  SOURCES fusion/anchors.cpp fusion/axis_transform.cpp fusion/dependences.cpp fusion/horizontal.cpp
           fusion/lineup.cpp fusion/lower.cpp fusion/merge.cpp fusion/pattern.cpp fusion/planner.cpp
           fusion/recipe.cpp fusion/recipe_text.cpp fusion/site.cpp fusion/timeline.cpp
   PUBLIC kfuse_schedule

@@ -4,7 +4,6 @@
 #include "compiler/dispatch/implement.h"
 #include "compiler/fusion/planner.h"
 #include "compiler/passes/passes.h"
-#include "compiler/program/fused_steps.h"
 #include "support/status.h"
 
 namespace kfuse {
@@ -53,7 +52,8 @@ absl::StatusOr<Program> compile(Graph graph, const CompileOptions& options, Stag
   graph = after("widen arithmetic", widen_arithmetic(std::move(graph), options.numerics));
   graph = after("simplify", simplify(graph));
   graph = after("relax", relax(graph, options.numerics));
-  graph = after("split totals", split_totals(std::move(graph), options.target.few_launches));
+  graph =
+      after("split reductions", split_reductions(std::move(graph), options.target.few_launches));
   graph = after("update in place", update_in_place(std::move(graph)));
   graph = after("assign storage", assign_storage(graph));
   times.lap("simplify");
@@ -61,14 +61,11 @@ absl::StatusOr<Program> compile(Graph graph, const CompileOptions& options, Stag
   KFUSE_ASSIGN_OR_RETURN(FusionPlan plan, plan_fusion(graph, options.target));
   times.lap("fuse");
 
-  const auto heirs = find_heirs(graph);
   Program program{std::move(graph)};
+  FusedStepWriter fused(program, options.target, options.numerics, options.choose);
   for (const auto& planned : plan.steps) {
     if (const auto* recipe = std::get_if<Recipe>(&planned)) {
-      KFUSE_ASSIGN_OR_RETURN(
-          std::vector<Step> steps,
-          fused_steps(program.graph, *recipe, heirs, options.target, options.numerics, times));
-      std::ranges::move(steps, std::back_inserter(program.steps));
+      KFUSE_RETURN_IF_ERROR(fused.add(*recipe, times));
     } else {
       program.steps.push_back(external_step(program.graph, std::get<NodeId>(planned)));
     }

@@ -6,7 +6,8 @@
 #include "compiler/dispatch/choose.h"
 #include "compiler/fusion/planner.h"
 #include "compiler/ir/numerics.h"
-#include "compiler/program/program.h"
+#include "compiler/program/fused_steps.h"
+#include "compiler/schedule/candidates.h"
 #include "compiler/source/source_graph.h"
 #include "support/stage_times.h"
 
@@ -16,6 +17,7 @@ struct CompileOptions {
   Numerics numerics = Numerics::kDefault;
   Target target;
   std::vector<Place> places;  // Empty for the default.
+  ScheduleChooser choose = choose_schedule;
 };
 
 // What the compiler did on its way to a program.

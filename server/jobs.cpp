@@ -4,7 +4,7 @@
 
 #include "kfuse/v1/plan.pb.h"
 #include "kfuse/v1/service.pb.h"
-#include "server/translation/translation.h"
+#include "server/translation.h"
 #include "support/status.h"
 
 namespace kfuse {

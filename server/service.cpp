@@ -17,7 +17,7 @@
 #include "server/error_marks.h"
 #include "server/jobs.h"
 #include "server/source_hash.h"
-#include "server/translation/translation.h"
+#include "server/translation.h"
 #include "support/status.h"
 
 namespace kfuse {

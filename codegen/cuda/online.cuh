@@ -1,5 +1,5 @@
-// Totals that keep more than their result, and so take one pass. Each starts as empty(), takes
-// vectors with take(), and merges with another.
+// Accumulators that keep more than their result, and so take one pass. Each starts as empty(),
+// takes vectors with take(), and merges with another.
 
 /// decay: exp(x) for x <= 0, as a term of a sum that holds exp(0).
 __device__ inline float decay(float x) {

@@ -17,10 +17,10 @@ Expr Value::size(int64_t axis) const {
   return builder()[id_].type.shape[checked_axis(axis, rank())];
 }
 
-Value Builder::input(const Type& type, const std::optional<Layout>& layout, std::optional<int> heir,
-                     bool is_donated) {
+Value Builder::input(const Type& type, const std::optional<Layout>& layout,
+                     std::optional<int> aliased_output, bool is_donated) {
   return add({op::Input{input_count_++, layout.value_or(Layout{row_major_strides(type.shape)}),
-                        heir, is_donated},
+                        aliased_output, is_donated},
               type});
 }
 

@@ -41,10 +41,10 @@ class Builder {
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
-  // Inputs are added before anything else. Without a layout, one is row-major. `heir` is the
-  // position of the output that may take its buffer.
+  // Inputs are added before anything else. Without a layout, one is row-major. `aliased_output` is
+  // the position of the output that may take its buffer.
   Value input(const Type& type, const std::optional<Layout>& layout = std::nullopt,
-              std::optional<int> heir = std::nullopt, bool is_donated = false);
+              std::optional<int> aliased_output = std::nullopt, bool is_donated = false);
   Value constant(std::shared_ptr<const Tensor> tensor);
   Value fill(Scalar value, const Shape& shape = {});
   // The i64 tensor whose elements are `value`, an expression over axis_variables(shape).

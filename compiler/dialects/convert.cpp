@@ -69,15 +69,16 @@ class Converter {
   Value value_of(ValueId id) { return {builder_, values_[id].node}; }
 
   void add_inputs_and_constants() {
-    std::vector<std::optional<int>> heirs(source_.inputs.size());
+    std::vector<std::optional<int>> aliased_outputs(source_.inputs.size());
     for (int k = 0; k < std::ssize(source_.outputs); ++k) {
       const SourceOutput& output = source_.outputs[k];
-      if (output.overwrites != kAbsent) heirs[output.overwrites] = k;
+      if (output.overwrites != kAbsent) aliased_outputs[output.overwrites] = k;
     }
     for (const auto& [type, layout] : source_.inputs) {
       const size_t k = values_.size();
       values_.push_back(
-          {builder_.input(type, layout, heirs[k], source_.is_donated[k]).id(), &layout.strides});
+          {builder_.input(type, layout, aliased_outputs[k], source_.is_donated[k]).id(),
+           &layout.strides});
     }
     for (const auto& constant : source_.constants)
       values_.push_back({builder_.constant(constant).id()});

@@ -293,7 +293,7 @@ bool may_be_updated_in_place(Value x) {
   for (int depth = 0; depth < kMaxViewsFollowed && node->is<op::View>(); ++depth) {
     node = &graph[node->operands[0]];
   }
-  return node->replaces() || (node->is<op::Input>() && node->as<op::Input>()->heir);
+  return node->replaces() || (node->is<op::Input>() && node->as<op::Input>()->aliased_output);
 }
 
 Value replace_part(Value x, Value part, Value source) {

@@ -35,10 +35,10 @@ Value scatter(Value x, const Selection& selection, Value updates);
 // x, with all of them combined into the selected elements, by kAdd, kMul, kMin or kMax.
 Value scatter(Primitive combiner, Value x, const Selection& selection, Value updates);
 
-// Whether x is an input that has a heir, or what replacing elements has made of one, or a view of
-// those. Its updates are then written as scatters, whose work is that of the updates alone once
-// they are in place. Other tensors' are written as choices between old and new, which fuse with
-// readers.
+// Whether x is an input that an output aliases, or what replacing elements has made of one, or a
+// view of those. Its updates are then written as scatters, whose work is that of the updates alone
+// once they are in place. Other tensors' are written as choices between old and new, which fuse
+// with readers.
 bool may_be_updated_in_place(Value x);
 // For such an x: x, with `source` in place of `part`. That is x or a view of it, made by slices and
 // reshapes, and `source` has its type.

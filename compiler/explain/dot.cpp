@@ -35,7 +35,7 @@ std::string label(std::string_view text) {
 class DotWriter {
  public:
   explicit DotWriter(const Compilation& compilation)
-      : graph_(compilation.program.graph), names_(compilation.names) {
+      : program_(compilation.program), graph_(program_.graph), names_(compilation.names) {
     for (size_t k = 0; k < graph_.outputs.size(); ++k) {
       output_names_[graph_.outputs[k].node] = names_.outputs[k];
     }
@@ -52,7 +52,7 @@ class DotWriter {
       while (k < std::ssize(steps) && box.kind == "kernel" && steps[k].recipe == box.recipe) {
         std::ranges::copy(steps[k++].writes, std::back_inserter(box.writes));
       }
-      std::erase_if(box.writes, [&](NodeId id) { return is_scratch(graph_[id]); });
+      std::erase_if(box.writes, [&](NodeId id) { return program_.is_scratch(id); });
       add_step(box, first, k);
     }
     return fmt::format("{}{}{}}}\n", kPreamble, boxes_, edges_);
@@ -108,6 +108,7 @@ class DotWriter {
     edges_ += fmt::format("  {} -> {} [{}]\n", buffers_[id], reader, kReadStyle);
   }
 
+  const Program& program_;
   const Graph& graph_;
   const GraphNames& names_;
   absl::flat_hash_map<NodeId, std::string_view> output_names_;

@@ -26,7 +26,8 @@ Operands distinct_operands(const Node& node) {
   return operands;
 }
 
-Expr bytes_of_kernel(const Graph& graph, const StepSummary& summary) {
+Expr bytes_of_kernel(const Program& program, const StepSummary& summary) {
+  const Graph& graph = program.graph;
   absl::flat_hash_map<NodeId, Expr> taken;
   for (const NodeId id : summary.nodes) {
     for (const NodeId operand : distinct_operands(graph[id])) {
@@ -34,11 +35,15 @@ Expr bytes_of_kernel(const Graph& graph, const StepSummary& summary) {
     }
   }
   Expr bytes;
-  for (const NodeId id : summary.reads) {
-    const Expr whole = bytes_in(graph[id]);
-    bytes += is_scratch(graph[id]) ? whole : typically_smaller(whole, taken[id]);
+  for (const BufferId id : summary.reads) {
+    bytes += program.is_scratch(id) ? program.bytes_in(id)
+                                    : typically_smaller(bytes_in(graph[id]), taken[id]);
   }
-  for (const NodeId id : summary.writes) {
+  for (const BufferId id : summary.writes) {
+    if (program.is_scratch(id)) {
+      bytes += program.bytes_in(id);
+      continue;
+    }
     const Node& node = graph[id];
     // A scatter writes an element for each update, and may read it too.
     const int passes = node.replaces() ? 1 : 2;
@@ -60,9 +65,9 @@ void keep_what_is_written(const Graph& graph, StepSummary& summary) {
 
 void describe(const Graph&, const Launch& launch, StepSummary& summary) {
   summary.kind = "kernel";
-  for (const KernelBuffer& buffer : launch.variants.front().buffers) {
-    (buffer.is_written ? summary.writes : summary.reads).push_back(buffer.node);
-  }
+  for (size_t k = 0; k < launch.buffers.size(); ++k)
+    (launch.code().buffers[k].is_written ? summary.writes : summary.reads)
+        .push_back(launch.buffers[k]);
 }
 
 void describe(const Graph&, const Memset& fill, StepSummary& summary) {
@@ -108,13 +113,14 @@ std::vector<StepSummary> summarise_steps(const Program& program, const Trace& tr
     if (summary.recipe == nullptr) continue;
     summary.nodes = computed_nodes(*summary.recipe);
     for (NodeId& id : summary.writes) {
+      if (program.is_scratch(id)) continue;
       if (graph[id].is<op::Input>()) id = updated[id] = summary.nodes.back();
       // What a scatter starts from goes into its buffer.
       if (graph[id].is<op::Scatter>() && !std::ranges::binary_search(summary.nodes, id))
         id = graph[id].operands[0];
     }
     if (std::holds_alternative<Launch>(step.action)) {
-      summary.bytes = bytes_of_kernel(graph, summary);
+      summary.bytes = bytes_of_kernel(program, summary);
     } else {
       keep_what_is_written(graph, summary);
     }

@@ -17,14 +17,11 @@ struct StepSummary {
   std::string kind;
   // Sorted. A cheap node may be computed by several steps.
   std::vector<NodeId> nodes;
-  std::vector<NodeId> reads;
-  std::vector<NodeId> writes;
+  std::vector<BufferId> reads;
+  std::vector<BufferId> writes;
   // Each element that is read or written counts once, as it would behind an ideal cache.
   Expr bytes;
 };
-
-// Whether it is a buffer through which the launches of one group pass partial totals.
-inline bool is_scratch(const Node& node) { return node.is<op::Store>() && node.operands.empty(); }
 
 std::vector<StepSummary> summarise_steps(const Program& program, const Trace& trace);
 

@@ -80,14 +80,12 @@ std::string step_section(const Graph& graph, const StepSummary& summary, int num
                         node.as<op::External>()->call->reason);
   }
   if (const auto* launch = std::get_if<Launch>(&summary.step->action)) {
-    for (const ScheduledKernel& variant : launch->variants) {
-      body += section("schedule", to_string(variant));
-    }
-    const std::vector<KernelBuffer>& buffers = launch->variants.front().buffers;
-    for (const KernelBuffer& old : buffers) {
-      if (old.overwritten_by)
-        body += fmt::format("%{} takes the place of %{}\n", buffers[*old.overwritten_by].node,
-                            old.node);
+    body += section("schedule", to_string(launch->kernel->schedule));
+    for (const Function& variant : launch->code().variants)
+      body += fmt::format("blocks: {}\n", to_string(variant.blocks));
+    for (const auto& [written, read] : launch->overwrites) {
+      body += fmt::format("%{} takes the place of %{}\n", launch->buffers[written],
+                          launch->buffers[read]);
     }
   }
   return section(fmt::format("Step {}: {}", number, summary.kind), body);
@@ -115,7 +113,7 @@ std::string refusals_section(std::span<const Refusal> refusals,
 // The largest first, at typical sizes.
 std::string peak_lines(const Program& program) {
   constexpr size_t kMaxListed = 10;
-  const auto bytes_in = [&](NodeId id) { return buffer_bytes(program.graph[id]); };
+  const auto bytes_in = [&](NodeId id) { return program.bytes_in(id); };
   std::vector<NodeId> live = program.peak.buffers;
   std::ranges::stable_sort(live, std::greater(), [&](NodeId id) { return estimate(bytes_in(id)); });
   Expr total;
@@ -123,7 +121,7 @@ std::string peak_lines(const Program& program) {
   for (size_t k = 0; k < live.size(); ++k) {
     total += bytes_in(live[k]);
     if (k < kMaxListed)
-      list += fmt::format("%{}, {}\n", live[k], to_string(program.graph[live[k]].type));
+      list += fmt::format("%{}, {}\n", live[k], to_string(program.type_of(live[k])));
   }
   if (live.size() > kMaxListed) list += fmt::format("and {} more\n", live.size() - kMaxListed);
   const std::string when = live.empty() ? "" : fmt::format(", in step {}", program.peak.step + 1);

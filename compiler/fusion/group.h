@@ -14,8 +14,8 @@ struct Group {
   NodeId name;  // That of its pattern in its recipe.
   Pattern pattern;
   Recipe recipe;
-  bool is_crossed = false;   // See find_crossed_merge().
-  bool stores_heir = false;  // See find_heirs().
+  bool is_crossed = false;     // See find_crossed_merge().
+  bool updates_input = false;  // It stores one of find_aliased_outputs().
 };
 
 // The first half of planning. Chooses the *anchors*, the nodes that get a nest of their own, and

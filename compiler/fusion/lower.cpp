@@ -39,7 +39,7 @@ class Lowering {
       if (nest == pattern_.nests().end()) return invalid_argument("no nest computes %{}", node);
       KFUSE_ASSIGN_OR_RETURN(Instruction store, access(Kind::kStore, nest->second));
       store.operands = {values_[nest->second]};
-      // Along a row of at most one element an index stays put, and passes for that of a total.
+      // Along a row of at most one element an index stays put, and passes for that of a reduction.
       const Expr length = part_.loops.row_length();
       if (length.range().max <= 1 && exact_div(volume(graph_[node].type.shape), length)) {
         add_condition(store.guard, length - 1);
@@ -53,7 +53,7 @@ class Lowering {
       }
       emit(std::move(store));
     }
-    KFUSE_RETURN_IF_ERROR(check_totals_over_rows());
+    KFUSE_RETURN_IF_ERROR(check_reductions_over_rows());
     kernel_.parts.push_back(std::move(part_));
     // Of the earlier parts, only the first has not been checked as one of several.
     if (kernel_.parts.size() > 1 &&
@@ -200,7 +200,7 @@ class Lowering {
                      .dtype = dtype,
                      .operands = operands,
                      .primitive = Primitive::kMean,
-                     .total = Instruction::Total::kPlainMean,
+                     .accumulation = Instruction::Accumulation::kPlainMean,
                      .index = part_.loops.row_length()});
       }
       return emit(
@@ -270,31 +270,31 @@ class Lowering {
     return length == reduced_length(graph_, graph_[reduction.node]);
   }
 
-  // A total over the rows is known only when they have all been run.
-  absl::Status check_totals_over_rows() const {
+  // A reduction over the rows is known only when they have all been run.
+  absl::Status check_reductions_over_rows() const {
     const std::vector<Instruction>& body = part_.body;
     const auto count =
         static_cast<int>(std::ranges::count(body, Kind::kReduceRows, &Instruction::kind));
     if (count == 0) return absl::OkStatus();
-    KFUSE_RETURN_IF_ERROR(fits_totals_over_rows(part_.loops.row_length(), count));
+    KFUSE_RETURN_IF_ERROR(fits_reductions_over_rows(part_.loops.row_length(), count));
     if (!pattern_.subscripts().empty() || pattern_.size().scans > 0 ||
         part_.loops.row_count().range().max <= 1) {
       return invalid_argument("a reduction over the rows needs several, and no gather or scan");
     }
-    std::vector<bool> needs_total(body.size());
+    std::vector<bool> needs_all_rows(body.size());
     std::vector<bool> needs_row(body.size());
     for (size_t k = 0; k < body.size(); ++k) {
       const Instruction& x = body[k];
       const auto any_operand = [&](const std::vector<bool>& flags) {
         return std::ranges::any_of(x.operands, [&](int operand) { return flags[operand]; });
       };
-      const bool is_total = x.kind == Kind::kReduceRows;
-      const bool is_in_row = is_total || x.kind == Kind::kReduce || any_operand(needs_row) ||
+      const bool is_over_rows = x.kind == Kind::kReduceRows;
+      const bool is_in_row = is_over_rows || x.kind == Kind::kReduce || any_operand(needs_row) ||
                              (x.variables() & ~part_.loops.reduced) != 0;
-      if (is_in_row && any_operand(needs_total))
-        return invalid_argument("a row needs a total over all rows");
-      needs_total[k] = is_total || any_operand(needs_total);
-      needs_row[k] = is_in_row && !is_total;
+      if (is_in_row && any_operand(needs_all_rows))
+        return invalid_argument("a row needs a reduction over all rows");
+      needs_all_rows[k] = is_over_rows || any_operand(needs_all_rows);
+      needs_row[k] = is_in_row && !is_over_rows;
     }
     return absl::OkStatus();
   }

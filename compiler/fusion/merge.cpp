@@ -229,7 +229,7 @@ NodeId largest_shared_read(const Pattern& small, const Pattern& other, NodeId ot
 absl::StatusOr<Merge> find_merge(const Group& host, const Group& guest, NodeId link,
                                  const Target& target) {
   // All the lanes of a row would read the element that one of them overwrites.
-  if (guest.stores_heir && guest.pattern.loops().reduced == 0 &&
+  if (guest.updates_input && guest.pattern.loops().reduced == 0 &&
       volume(guest.pattern.loops().extents) != volume(host.pattern.loops().extents)) {
     return failed_precondition("an input could then not be updated in place");
   }
@@ -250,7 +250,7 @@ absl::StatusOr<Merge> find_merge(const Group& host, const Group& guest, NodeId l
 }
 
 absl::StatusOr<Merge> find_crossed_merge(const Group& host, const Group& guest, NodeId link) {
-  if (guest.is_crossed || guest.stores_heir || guest.pattern.size().reductions == 0 ||
+  if (guest.is_crossed || guest.updates_input || guest.pattern.size().reductions == 0 ||
       !has_contiguous_rows(host.pattern, link)) {
     return failed_precondition("the one does not reduce over the other's rows");
   }
@@ -269,7 +269,7 @@ absl::StatusOr<Merge> find_crossed_merge(const Group& host, const Group& guest, 
 }
 
 absl::Status absorb(Group& host, Group guest, Merge merge) {
-  host.stores_heir |= guest.stores_heir;
+  host.updates_input |= guest.updates_input;
   std::ranges::move(guest.recipe, std::back_inserter(host.recipe));
   if (merge.copy) {
     auto& [instruction, pattern] = *merge.copy;

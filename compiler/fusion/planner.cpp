@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "compiler/fusion/bundles.h"
 #include "compiler/fusion/costs.h"
 #include "compiler/fusion/dependences.h"
+#include "compiler/fusion/horizontal.h"
 #include "compiler/fusion/timeline.h"
 #include "compiler/ir/window.h"
 #include "support/status.h"
@@ -32,7 +32,7 @@ class Planner {
       : graph_(graph),
         target_(target),
         groups_(std::move(groups)),
-        heirs_(find_heirs(graph)),
+        aliases_(find_aliased_outputs(graph)),
         readers_(graph.size()),
         places_(graph.size()),
         dependences_(graph.size()) {}
@@ -50,9 +50,9 @@ class Planner {
     for (const Candidate& candidate : candidates)
       KFUSE_RETURN_IF_ERROR(try_crossed_merge(candidate));
 
-    put_readers_before_heirs();
+    put_readers_before_updates();
     KFUSE_ASSIGN_OR_RETURN(const std::vector<NodeId> order,
-                           bundle_groups(graph_, target_, groups_, finish_groups()));
+                           fuse_horizontally(graph_, target_, groups_, finish_groups()));
 
     FusionPlan plan;
     for (const NodeId id : order) {
@@ -116,7 +116,7 @@ class Planner {
         if (graph_[id].is<op::Input, op::Constant>() && !may_be_overwritten(graph_, id)) continue;
         place.bytes = std::max(place.bytes, typical_bytes(graph_[id].type));
       }
-      if (step.is_kernel) groups_[step.name]->stores_heir = heirs_.contains(step.name);
+      if (step.is_kernel) groups_[step.name]->updates_input = aliases_.contains(step.name);
     }
     dependences_.reorder(order);
   }
@@ -132,13 +132,13 @@ class Planner {
                                  target_.large_buffer_bytes);
   }
 
-  // Then a heir can take its input's buffer. Where a framework's op makes the new value, it is the
-  // last one with effects to read the input that may change it.
-  void put_readers_before_heirs() {
+  // Then an aliased output can take its input's buffer. Where a framework's op makes the new value,
+  // it is the last one with effects to read the input that may change it.
+  void put_readers_before_updates() {
     for (const Output& output : graph_.outputs) {
-      const auto heir = heirs_.find(output.node);
-      if (heir == heirs_.end()) continue;
-      const std::vector<NodeId>& readers = readers_[heir->second];
+      const auto alias = aliases_.find(output.node);
+      if (alias == aliases_.end()) continue;
+      const std::vector<NodeId>& readers = readers_[alias->second];
       std::optional<NodeId> writer;
       if (groups_[dependences_.find(output.node)]) writer = dependences_.find(output.node);
       for (const NodeId reader : readers) {
@@ -170,9 +170,9 @@ class Planner {
         }
       }
     }
-    // A heir comes last, or what it had joined could no longer join a reduction.
+    // An aliased output comes last, or what it had joined could no longer join a reduction.
     std::ranges::stable_sort(candidates, {}, [&](const Candidate& x) {
-      return std::pair(heirs_.contains(x.first) || heirs_.contains(x.second), -x.bytes_saved);
+      return std::pair(aliases_.contains(x.first) || aliases_.contains(x.second), -x.bytes_saved);
     });
     return candidates;
   }
@@ -279,7 +279,7 @@ class Planner {
   const Graph& graph_;
   const Target& target_;
   std::vector<std::unique_ptr<Group>> groups_;  // At the id of the anchor that hosts each.
-  const absl::flat_hash_map<NodeId, NodeId> heirs_;
+  const absl::flat_hash_map<NodeId, NodeId> aliases_;
   std::vector<std::vector<NodeId>> readers_;  // The anchors and external steps that read a node.
   std::vector<Place> places_;
   Dependences dependences_;

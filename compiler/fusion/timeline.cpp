@@ -152,8 +152,8 @@ MemoryMeter::MemoryMeter(const Graph& graph, std::span<const TimedStep> steps)
     }
   }
   for (const Output& output : graph.outputs) buffers_[output.node].is_freed = false;
-  for (const auto& [heir, input] : find_heirs(graph)) {
-    if (!graph[heir].is<op::Result>()) buffers_[heir].bytes = 0;
+  for (const auto& [output, input] : find_aliased_outputs(graph)) {
+    if (!graph[output].is<op::Result>()) buffers_[output].bytes = 0;
   }
 }
 

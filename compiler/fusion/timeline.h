@@ -11,7 +11,7 @@
 
 namespace kfuse {
 
-// A group, a bundle of groups, or an external step.
+// A group, a horizontal fusion of groups, or an external step.
 struct TimedStep {
   NodeId name;
   // The names of the steps that must run before it.

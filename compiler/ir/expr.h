@@ -125,6 +125,7 @@ int64_t evaluate(const Expr& expr, std::span<const int64_t> symbols,
                  std::span<const int64_t> variables = {});
 // The value at a typical size of each symbol. For choices that affect speed, never results.
 int64_t estimate(const Expr& expr, std::span<const int64_t> variables = {});
+inline int64_t likely(const Expr& expr) { return estimate(expr); }
 
 // Calls `visit` on every atom, outer ones first. A variable's extent is not entered.
 void for_each_atom(const Expr& expr, absl::FunctionRef<void(const Atom&)> visit);

@@ -42,23 +42,23 @@ NodeId buffer_of(const Graph& graph, NodeId id) {
   return is_updated ? id + 1 : id;
 }
 
-absl::flat_hash_map<NodeId, NodeId> find_heirs(const Graph& graph) {
-  absl::flat_hash_map<NodeId, NodeId> heirs;
+absl::flat_hash_map<NodeId, NodeId> find_aliased_outputs(const Graph& graph) {
+  absl::flat_hash_map<NodeId, NodeId> aliases;
   for (NodeId id = 0; id < graph.size() && graph[id].is<op::Input>(); ++id) {
     const auto& input = *graph[id].as<op::Input>();
-    if (!input.heir) continue;
-    const auto& [heir, strides] = graph.outputs[*input.heir];
-    if (!graph[heir].is<op::Scatter>() && graph[heir].type == graph[id].type &&
+    if (!input.aliased_output) continue;
+    const auto& [output, strides] = graph.outputs[*input.aliased_output];
+    if (!graph[output].is<op::Scatter>() && graph[output].type == graph[id].type &&
         same_places(graph[id].type.shape, input.layout.strides, strides)) {
-      heirs.emplace(heir, id);
+      aliases.emplace(output, id);
     }
   }
-  return heirs;
+  return aliases;
 }
 
 bool may_be_overwritten(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  if (const auto* input = node.as<op::Input>()) return input->is_donated && !input->heir;
+  if (const auto* input = node.as<op::Input>()) return input->is_donated && !input->aliased_output;
   if (!node.is<op::Result>()) return !node.is<op::Constant>();
   const ExternalCall& call = *graph[node.operands[0]].as<op::External>()->call;
   return call.donates_results || call.as<MatrixProduct>() != nullptr;

@@ -31,7 +31,7 @@ struct Input {
   int position;
   Layout layout;
   // The position of the output that may take its buffer.
-  std::optional<int> heir;
+  std::optional<int> aliased_output;
   // Any value may take its buffer once it is dead.
   bool is_donated = false;
   bool operator==(const Input&) const = default;
@@ -115,8 +115,7 @@ struct Scan {
   bool operator==(const Scan&) const = default;
 };
 
-// The operand, in a buffer of its own with this layout. One with no operand is a schedule's
-// scratch.
+// The operand, in a buffer of its own with this layout.
 struct Store {
   Layout layout;
   bool operator==(const Store&) const = default;
@@ -209,9 +208,9 @@ struct Graph {
 // input's.
 NodeId buffer_of(const Graph& graph, NodeId id);
 
-// The outputs, but for scatters, that would fit the buffers of the inputs whose heirs they are.
+// The outputs, but for scatters, that would fit the buffers of the inputs that they alias.
 // Each leads to its input.
-absl::flat_hash_map<NodeId, NodeId> find_heirs(const Graph& graph);
+absl::flat_hash_map<NodeId, NodeId> find_aliased_outputs(const Graph& graph);
 
 // Whether a kernel may put another value in the node's buffer once that is dead.
 bool may_be_overwritten(const Graph& graph, NodeId id);

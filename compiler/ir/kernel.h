@@ -50,7 +50,7 @@ struct Instruction {
 
   // What a kReduce makes of its operand x. Only a schedule makes the last three, so that a sum
   // takes one pass with the earlier reduction of x that it needed.
-  enum class Total : uint8_t {
+  enum class Accumulation : uint8_t {
     kCombined,
     kPlainMean,     // As Primitive::kMean defines it, of `index` elements.
     kExponentials,  // The sum of exp(x - max(x)).
@@ -63,7 +63,7 @@ struct Instruction {
   // After its own come the subscripts whose variables `index` and `guard` use.
   absl::InlinedVector<int, 3> operands;
   Primitive primitive = Primitive::kCast;
-  Total total = Total::kCombined;
+  Accumulation accumulation = Accumulation::kCombined;
   Scalar constant;
   int buffer = 0;
   int variable = 0;
@@ -110,13 +110,19 @@ struct KernelBuffer {
   int alignment;
   bool is_written;
   bool is_written_with_gaps = false;
-  // For one that is read: the position of a written one that lies in its memory.
-  std::optional<int> overwritten_by;
+
+  bool operator==(const KernelBuffer&) const = default;
 };
 
 struct Part {
   Loops loops;
   std::vector<Instruction> body;
+
+  bool operator==(const Part&) const = default;
+  template <typename H>
+  friend H AbslHashValue(H state, const Part& x) {
+    return H::combine(std::move(state), x.loops.extents, x.body);
+  }
 };
 
 // `body` with only the instructions that are marked, and those that they need.
@@ -142,6 +148,12 @@ struct PartForm {
 struct Kernel {
   std::vector<KernelBuffer> buffers;
   std::vector<Part> parts;
+
+  bool operator==(const Kernel&) const = default;
+  template <typename H>
+  friend H AbslHashValue(H state, const Kernel& x) {
+    return H::combine(std::move(state), x.parts);
+  }
 };
 
 std::string to_string(const Loops& loops);

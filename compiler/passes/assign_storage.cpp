@@ -119,7 +119,7 @@ class StorageAssigner {
 
   Home place_output(const Output& output) {
     const op::Input* updated = graph_[output.node].updated_input();
-    if (updated != nullptr && updated->heir == &output - graph_.outputs.data())
+    if (updated != nullptr && updated->aliased_output == &output - graph_.outputs.data())
       return {output.node};
     if (updated == nullptr && graph_[output.node].is<op::Result, op::Scatter>() &&
         window_of(graph_, output.node, output.strides) &&
@@ -132,8 +132,9 @@ class StorageAssigner {
   void align_heirs_as_their_inputs(std::span<const Home> outputs) {
     for (const Node& node : graph_.nodes) {
       const auto* input = node.as<op::Input>();
-      if (input == nullptr || !input->heir || !outputs[*input->heir].store) continue;
-      const Home& home = outputs[*input->heir];
+      if (input == nullptr || !input->aliased_output || !outputs[*input->aliased_output].store)
+        continue;
+      const Home& home = outputs[*input->aliased_output];
       const int element = bytes_of(graph_[home.node].type.dtype);
       stores_[home.node][*home.store].alignment =
           std::clamp(input->layout.alignment, element, kVectorBytes);

@@ -24,12 +24,12 @@ Graph widen_arithmetic(Graph graph, Numerics numerics);
 // and nowhere else, so that every user of a value sees the same number, in whichever kernel.
 Graph relax(const Graph& graph, Numerics numerics);
 
-// Where a graph has more than `few` totals of large tensors, takes each in two stages that can
-// share launches.
-Graph split_totals(Graph graph, int few);
+// Where a graph has more than `few` full reductions of large tensors, takes each in two stages that
+// can share launches.
+Graph split_reductions(Graph graph, int few);
 
-// Where scatters lead from an input to its heir, lets them update the input's own buffer, unless a
-// value that one of them overwrites may be read after it.
+// Where scatters lead from an input to the output that aliases it, lets them update the input's own
+// buffer, unless a value that one of them overwrites may be read after it.
 Graph update_in_place(Graph graph);
 
 // Puts in memory what must be there. Afterwards each output is a Store, a Scatter or a Result of

@@ -31,18 +31,18 @@ std::vector<LastUses> find_last_uses(const Graph& graph) {
   return uses;
 }
 
-// The scatters that lead from an input to its heir, if they can all be in place.
+// The scatters that lead from an input to the output that aliases it, if they can all be in place.
 std::vector<NodeId> find_updates(const Graph& graph, std::span<const LastUses> uses, NodeId id) {
   const auto& input = *graph[id].as<op::Input>();
-  if (!input.heir) return {};
-  const Output& heir = graph.outputs[*input.heir];
+  if (!input.aliased_output) return {};
+  const Output& output = graph.outputs[*input.aliased_output];
   std::vector<NodeId> updates;
-  for (NodeId old = id; old != heir.node; old = updates.back()) {
+  for (NodeId old = id; old != output.node; old = updates.back()) {
     if (uses[old].start == 0 || uses[old].read > uses[old].start) return {};
     updates.push_back(uses[old].start);
   }
   // An output's elements do not overlap, as an input's might.
-  const bool lies_alike = same_places(graph[id].type.shape, input.layout.strides, heir.strides);
+  const bool lies_alike = same_places(graph[id].type.shape, input.layout.strides, output.strides);
   return lies_alike ? updates : std::vector<NodeId>();
 }
 

@@ -19,32 +19,57 @@ Step transfer_step(const Transfer& transfer) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Step>> fused_steps(Graph& graph, const Recipe& recipe,
-                                              const absl::flat_hash_map<NodeId, NodeId>& heirs,
-                                              const Target& target, Numerics numerics,
-                                              StageTimes& times) {
-  const absl::StatusOr<Kernel> kernel = replay(graph, recipe);
+FusedStepWriter::FusedStepWriter(Program& program, const Target& target, Numerics numerics,
+                                 ScheduleChooser choose)
+    : program_(program),
+      target_(target),
+      numerics_(numerics),
+      choose_(std::move(choose)),
+      aliases_(find_aliased_outputs(program.graph)) {}
+
+absl::Status FusedStepWriter::add(const Recipe& recipe, StageTimes& times) {
+  absl::StatusOr<Kernel> kernel = replay(program_.graph, recipe);
   if (!kernel.ok()) {
     return internal_error("a recipe does not replay: {}", message_of(kernel.status()));
   }
   times.lap("replay");
-  std::vector<Step> steps;
-  const auto is_heir = [&](const KernelBuffer& x) {
-    return x.is_written && heirs.contains(x.node);
+  // Only a kernel may write to an input.
+  const auto is_aliased = [&](const KernelBuffer& x) {
+    return x.is_written && aliases_.contains(x.node);
   };
   const bool stays_a_kernel =
-      kernel->parts.size() > 1 || std::ranges::any_of(kernel->buffers, is_heir);
+      kernel->parts.size() > 1 || std::ranges::any_of(kernel->buffers, is_aliased);
   if (const auto transfers = stays_a_kernel ? std::nullopt : as_transfers(*kernel)) {
-    for (const Transfer& transfer : *transfers) steps.push_back(transfer_step(transfer));
+    for (const Transfer& transfer : *transfers) program_.steps.push_back(transfer_step(transfer));
   } else {
-    Schedule schedule = schedule_kernel(*kernel, {target, numerics, graph.size()});
-    for (const Type& type : schedule.scratch) {
-      graph.nodes.push_back({op::Store{{row_major_strides(type.shape)}}, type});
-    }
-    for (auto& variants : schedule.launches) steps.push_back({Launch{std::move(variants)}});
+    add_launches(*std::move(kernel));
   }
   times.lap("schedule");
-  return steps;
+  return absl::OkStatus();
+}
+
+void FusedStepWriter::add_launches(Kernel kernel) {
+  std::vector<BufferId> buffers;
+  buffers.reserve(kernel.buffers.size());
+  for (KernelBuffer& buffer : kernel.buffers) buffers.push_back(std::exchange(buffer.node, 0));
+  auto& [nameless, scheduled] = *scheduled_.try_emplace(std::move(kernel)).first;
+  if (scheduled == nullptr) {
+    const KernelForms forms(nameless);
+    Schedule schedule = choose_(forms, target_, numerics_);
+    KernelCode code = apply_schedule(forms, schedule);
+    scheduled = std::make_shared<const ScheduledKernel>(
+        ScheduledKernel{std::move(schedule), std::move(code)});
+  }
+  for (const Type& type : scheduled->code.scratch) {
+    buffers.push_back(program_.buffer_count());
+    program_.scratch.push_back(type);
+  }
+  for (int position = 0; position < std::ssize(scheduled->code.launches); ++position) {
+    Launch launch{scheduled, position};
+    for (const LaunchCode::Use& use : launch.code().buffers)
+      launch.buffers.push_back(buffers[use.buffer]);
+    program_.steps.push_back({std::move(launch)});
+  }
 }
 
 }  // namespace kfuse

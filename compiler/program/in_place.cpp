@@ -2,20 +2,9 @@
 #include <algorithm>
 
 #include "compiler/program/program.h"
-#include "compiler/schedule/overwrites.h"
 
 namespace kfuse {
 namespace {
-
-std::vector<Overwrite> safe_in_all_variants(const Launch& launch) {
-  std::vector<Overwrite> safe = find_safe_overwrites(launch.variants.front());
-  for (const ScheduledKernel& variant : std::span(launch.variants).subspan(1)) {
-    std::vector<Overwrite> both;
-    std::ranges::set_intersection(safe, find_safe_overwrites(variant), std::back_inserter(both));
-    safe = std::move(both);
-  }
-  return safe;
-}
 
 class InPlaceWriter {
  public:
@@ -23,11 +12,11 @@ class InPlaceWriter {
       : program_(program),
         graph_(program.graph),
         target_(target),
-        heirs_(find_heirs(graph_)),
-        uses_(graph_.size()),
-        is_output_(graph_.size()) {
+        aliases_(find_aliased_outputs(graph_)),
+        uses_(program.buffer_count()),
+        is_output_(program.buffer_count()) {
     for (int step = 0; step < std::ssize(program.steps); ++step) {
-      for (const NodeId id : buffers_of(program.steps[step])) {
+      for (const BufferId id : buffers_of(program.steps[step])) {
         uses_[id] = {std::min(uses_[id].first, step), step};
       }
     }
@@ -42,63 +31,65 @@ class InPlaceWriter {
   }
 
  private:
-  // Steps, for a buffer that has any.
+  // The first and the last step that use a buffer.
   struct Uses {
     int first = INT32_MAX;
     int last = -1;
   };
 
   void visit(Launch& launch, int step) {
-    const std::vector<KernelBuffer>& buffers = launch.variants.front().buffers;
-    std::optional<std::vector<Overwrite>> safe;
-    for (int written = 0; written < std::ssize(buffers); ++written) {
-      const NodeId id = buffers[written].node;
-      if (!buffers[written].is_written || uses_[id].first != step || graph_[id].is<op::Input>())
-        continue;
-      const auto heir = heirs_.find(id);
-      if (heir != heirs_.end() && uses_[heir->second].last < step) {
-        program_.homes[id] = heir->second;
+    const LaunchCode& code = launch.code();
+    std::vector<bool> is_overwritten(launch.buffers.size());
+    for (int written = 0; written < std::ssize(launch.buffers); ++written) {
+      const BufferId id = launch.buffers[written];
+      if (!code.buffers[written].is_written || uses_[id].first != step || is_input(id)) continue;
+      const auto alias = aliases_.find(id);
+      const bool is_aliased = alias != aliases_.end();
+      if (is_aliased && uses_[alias->second].last < step) {
+        program_.homes[id] = alias->second;
         continue;
       }
-      if (heir == heirs_.end() && estimate(buffer_bytes(graph_[id])) < target_.large_buffer_bytes)
-        continue;
-      if (!safe) safe = safe_in_all_variants(launch);
+      if (!is_aliased && estimate(program_.bytes_in(id)) < target_.large_buffer_bytes) continue;
       for (const Overwrite& pair :
-           std::ranges::equal_range(*safe, written, {}, &Overwrite::written)) {
-        const NodeId old = buffers[pair.read].node;
-        if (uses_[old].last != step || buffers[pair.read].overwritten_by ||
-            !(heir != heirs_.end() ? old == heir->second : may_follow(old, id))) {
+           std::ranges::equal_range(code.safe_overwrites, written, {}, &Overwrite::written)) {
+        const BufferId old = launch.buffers[pair.read];
+        if (uses_[old].last != step || is_overwritten[pair.read] ||
+            !(is_aliased ? old == alias->second : may_follow(old, id))) {
           continue;
         }
         program_.homes[id] = program_.home_of(old);
-        for (ScheduledKernel& variant : launch.variants)
-          variant.buffers[pair.read].overwritten_by = written;
+        launch.overwrites.push_back(pair);
+        is_overwritten[pair.read] = true;
         break;
       }
     }
   }
 
+  bool is_input(BufferId id) const { return program_.provider_of(id) == Provider::kCaller; }
+
   // Whether `next` can have the memory of `old`, which is dead and has the same dtype.
-  bool may_follow(NodeId old, NodeId next) const {
-    const Node& home = graph_[program_.home_of(old)];
-    const Type& type = graph_[next].type;
-    const Layout had = layout_of(home);
-    const Layout wanted = layout_of(graph_[next]);
-    if (is_output_[old] || !may_be_overwritten(graph_, old) || had.alignment != wanted.alignment ||
-        volume(home.type.shape) != volume(type.shape) || !is_dense(home.type.shape, had.strides) ||
-        !is_dense(type.shape, wanted.strides)) {
+  bool may_follow(BufferId old, BufferId next) const {
+    if (is_output_[old] || !(program_.is_scratch(old) || may_be_overwritten(graph_, old)))
+      return false;
+    const BufferId home = program_.home_of(old);
+    const Type& old_type = program_.type_of(home);
+    const Type& type = program_.type_of(next);
+    const Layout had = program_.layout_of(home);
+    const Layout wanted = program_.layout_of(next);
+    if (had.alignment != wanted.alignment || volume(old_type.shape) != volume(type.shape) ||
+        !is_dense(old_type.shape, had.strides) || !is_dense(type.shape, wanted.strides)) {
       return false;
     }
     // The caller gives one tensor as both the input and the output.
-    return !is_output_[next] || !home.is<op::Input>() ||
-           (home.type == type && same_places(type.shape, had.strides, wanted.strides));
+    return !is_output_[next] || !is_input(home) ||
+           (old_type == type && same_places(type.shape, had.strides, wanted.strides));
   }
 
   // Values that lead up to an output lie in its buffer, unless the first of them is another's.
   void move_into_outputs() {
-    absl::flat_hash_map<NodeId, NodeId> outputs;
+    absl::flat_hash_map<BufferId, BufferId> outputs;
     for (const auto& [id, home] : program_.homes) {
-      if (is_output_[id] && !graph_[home].is<op::Input>() && !is_frameworks_result(graph_, home)) {
+      if (is_output_[id] && program_.provider_of(home) == Provider::kProgram) {
         outputs[home] = id;
       }
     }
@@ -114,7 +105,7 @@ class InPlaceWriter {
   Program& program_;
   const Graph& graph_;
   const Target& target_;
-  const absl::flat_hash_map<NodeId, NodeId> heirs_;
+  const absl::flat_hash_map<BufferId, BufferId> aliases_;
   std::vector<Uses> uses_;
   std::vector<bool> is_output_;
 };

@@ -61,25 +61,26 @@ int64_t cublas_scratch_bytes(const Graph& graph, const Target& target) {
 
 // The homes that each step is the first to use, and the last. An output has no last step.
 struct Lifetimes {
-  std::vector<std::vector<NodeId>> beginning;
-  std::vector<std::vector<NodeId>> ending;
+  std::vector<std::vector<BufferId>> beginning;
+  std::vector<std::vector<BufferId>> ending;
   std::vector<bool> is_output;
 };
 
 Lifetimes find_lifetimes(const Program& program) {
   const Graph& graph = program.graph;
   const size_t count = program.steps.size();
-  Lifetimes lives{std::vector<std::vector<NodeId>>(count), std::vector<std::vector<NodeId>>(count),
-                  std::vector<bool>(graph.size())};
+  Lifetimes lives{std::vector<std::vector<BufferId>>(count),
+                  std::vector<std::vector<BufferId>>(count),
+                  std::vector<bool>(program.buffer_count())};
   for (const Output& output : graph.outputs) {
     lives.is_output[program.home_of(buffer_of(graph, output.node))] = true;
   }
-  std::vector<bool> has_begun(graph.size());
+  std::vector<bool> has_begun(program.buffer_count());
   std::vector<bool> has_ended = lives.is_output;
-  const auto note_new = [&](size_t step, std::vector<bool>& is_seen, std::vector<NodeId>& list) {
-    for (const NodeId buffer : buffers_of(program.steps[step])) {
-      const NodeId home = program.home_of(buffer);
-      if (!is_seen[home] && !graph[home].is<op::Constant>()) list.push_back(home);
+  const auto note_new = [&](size_t step, std::vector<bool>& is_seen, std::vector<BufferId>& list) {
+    for (const BufferId buffer : buffers_of(program.steps[step])) {
+      const BufferId home = program.home_of(buffer);
+      if (!is_seen[home] && program.provider_of(home) != Provider::kConstant) list.push_back(home);
       is_seen[home] = true;
     }
   };
@@ -92,28 +93,27 @@ Lifetimes find_lifetimes(const Program& program) {
 
 // Gives slots from `start` on to the homes that are wanted, and returns where they end.
 Expr lay_out(Program& program, const Lifetimes& lives, const Expr& start,
-             absl::FunctionRef<bool(NodeId)> is_wanted) {
+             absl::FunctionRef<bool(BufferId)> is_wanted) {
   SlotAllocator allocator(start);
-  absl::flat_hash_map<NodeId, SlotAllocator::Slot> live;
+  absl::flat_hash_map<BufferId, SlotAllocator::Slot> live;
   for (size_t step = 0; step < program.steps.size(); ++step) {
-    for (const NodeId home : lives.beginning[step]) {
+    for (const BufferId home : lives.beginning[step]) {
       if (!is_wanted(home)) continue;
-      live[home] = allocator.take(buffer_bytes(program.graph[home]));
+      live[home] = allocator.take(program.bytes_in(home));
       program.workspace_offsets[home] = live[home].offset;
     }
-    for (const NodeId home : lives.ending[step]) {
+    for (const BufferId home : lives.ending[step]) {
       if (const auto slot = live.extract(home)) allocator.give_back(slot.mapped());
     }
   }
   return allocator.end();
 }
 
-Peak find_peak(const Graph& graph, const Lifetimes& lives) {
-  const auto is_callers = [&](NodeId id) {
-    return graph[id].is<op::Input>() && !graph[id].as<op::Input>()->is_donated;
-  };
-  const auto bytes_in = [&](NodeId id) {
-    return is_callers(id) ? 0 : estimate(buffer_bytes(graph[id]));
+Peak find_peak(const Program& program, const Lifetimes& lives) {
+  const auto is_input = [&](BufferId id) { return program.provider_of(id) == Provider::kCaller; };
+  const auto bytes_in = [&](BufferId id) {
+    const bool stays_callers = is_input(id) && !program.graph[id].as<op::Input>()->is_donated;
+    return stays_callers ? 0 : estimate(program.bytes_in(id));
   };
   // Each donated input that is used is there from the start, so it adds the same to every step
   // until it ends.
@@ -121,19 +121,18 @@ Peak find_peak(const Graph& graph, const Lifetimes& lives) {
   int64_t most = INT64_MIN;
   Peak peak;
   for (int step = 0; step < std::ssize(lives.beginning); ++step) {
-    for (const NodeId id : lives.beginning[step]) {
-      if (!graph[id].is<op::Input>()) held = saturating_add(held, bytes_in(id));
+    for (const BufferId id : lives.beginning[step]) {
+      if (!is_input(id)) held = saturating_add(held, bytes_in(id));
     }
     if (held > most) std::tie(most, peak.step) = std::pair(held, step);
-    for (const NodeId id : lives.ending[step]) held = saturating_add(held, -bytes_in(id));
+    for (const BufferId id : lives.ending[step]) held = saturating_add(held, -bytes_in(id));
   }
-  std::vector<bool> is_live(graph.size());
+  std::vector<bool> is_live(program.buffer_count());
   for (int step = 0; step < std::ssize(lives.beginning); ++step) {
-    for (const NodeId id : lives.beginning[step])
-      is_live[id] = step <= peak.step || graph[id].is<op::Input>();
-    for (const NodeId id : lives.ending[step]) is_live[id] = is_live[id] && step >= peak.step;
+    for (const BufferId id : lives.beginning[step]) is_live[id] = step <= peak.step || is_input(id);
+    for (const BufferId id : lives.ending[step]) is_live[id] = is_live[id] && step >= peak.step;
   }
-  for (NodeId id = 0; id < graph.size(); ++id) {
+  for (BufferId id = 0; id < program.buffer_count(); ++id) {
     if (is_live[id] && bytes_in(id) > 0) peak.buffers.push_back(id);
   }
   return peak;
@@ -142,30 +141,28 @@ Peak find_peak(const Graph& graph, const Lifetimes& lives) {
 }  // namespace
 
 void plan_memory(Program& program, const Target& target) {
-  const Graph& graph = program.graph;
   const Lifetimes lives = find_lifetimes(program);
-  const auto is_ours = [&](NodeId id) {
-    return !graph[id].is<op::Input>() && !is_frameworks_result(graph, id);
-  };
-  const auto lasts = [&](NodeId id) {
+  const auto is_ours = [&](BufferId id) { return program.provider_of(id) == Provider::kProgram; };
+  const auto lasts = [&](BufferId id) {
     return is_ours(id) && !lives.is_output[id] &&
-           estimate(buffer_bytes(graph[id])) < target.large_buffer_bytes;
+           estimate(program.bytes_in(id)) < target.large_buffer_bytes;
   };
-  const auto is_acquired = [&](NodeId id) { return is_ours(id) && !lasts(id); };
+  const auto is_acquired = [&](BufferId id) { return is_ours(id) && !lasts(id); };
 
-  program.scratch_bytes = cublas_scratch_bytes(graph, target);
-  program.lasting_workspace_bytes = lay_out(program, lives, program.scratch_bytes, lasts);
+  program.cublas_bytes = cublas_scratch_bytes(program.graph, target);
+  program.lasting_workspace_bytes = lay_out(program, lives, program.cublas_bytes, lasts);
   program.workspace_bytes =
       lay_out(program, lives, program.lasting_workspace_bytes,
-              [&](NodeId id) { return is_acquired(id) && !lives.is_output[id]; });
+              [&](BufferId id) { return is_acquired(id) && !lives.is_output[id]; });
   for (size_t k = 0; k < program.steps.size(); ++k) {
     Step& step = program.steps[k];
     std::ranges::copy_if(lives.beginning[k], std::back_inserter(step.acquires), is_acquired);
-    for (const NodeId id : lives.ending[k]) {
-      if (!lasts(id)) (is_frameworks_result(graph, id) ? step.releases : step.frees).push_back(id);
+    for (const BufferId id : lives.ending[k]) {
+      if (lasts(id)) continue;
+      (program.provider_of(id) == Provider::kFramework ? step.releases : step.frees).push_back(id);
     }
   }
-  program.peak = find_peak(graph, lives);
+  program.peak = find_peak(program, lives);
 }
 
 }  // namespace kfuse

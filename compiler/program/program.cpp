@@ -4,20 +4,14 @@
 
 namespace kfuse {
 
-std::vector<NodeId> buffers_of(const Step& step) {
+std::vector<BufferId> buffers_of(const Step& step) {
   return std::visit(
       Overloaded{
-          [](const Launch& launch) {
-            const ScheduledKernel& kernel = launch.variants.front();
-            std::vector<NodeId> nodes;
-            nodes.reserve(kernel.buffers.size());
-            for (const KernelBuffer& buffer : kernel.buffers) nodes.push_back(buffer.node);
-            return nodes;
-          },
+          [](const Launch& launch) { return launch.buffers; },
           [](const Memset& fill) { return std::vector{fill.destination}; },
           [](const Memcpy& copy) { return std::vector{copy.destination, copy.source}; },
           [](const ExternalStep& external) {
-            std::vector<NodeId> nodes = external.results;
+            std::vector<BufferId> nodes = external.results;
             for (const Window& window : external.operands) nodes.push_back(window.buffer);
             return nodes;
           },
@@ -25,13 +19,23 @@ std::vector<NodeId> buffers_of(const Step& step) {
       step.action);
 }
 
-Expr buffer_bytes(const Node& node) {
-  return footprint(node.type.shape, layout_of(node).strides) * bytes_of(node.type.dtype);
+Layout Program::layout_of(BufferId id) const {
+  return is_scratch(id) ? Layout{row_major_strides(type_of(id).shape)}
+                        : kfuse::layout_of(graph[id]);
 }
 
-bool is_frameworks_result(const Graph& graph, NodeId id) {
+Expr Program::bytes_in(BufferId id) const {
+  return footprint(type_of(id).shape, layout_of(id).strides) * bytes_of(type_of(id).dtype);
+}
+
+Provider Program::provider_of(BufferId id) const {
+  if (is_scratch(id)) return Provider::kProgram;
   const Node& node = graph[id];
-  return node.is<op::Result>() && !graph[node.operands[0]].as<op::External>()->call->builtin;
+  if (node.is<op::Input>()) return Provider::kCaller;
+  if (node.is<op::Constant>()) return Provider::kConstant;
+  const bool is_frameworks =
+      node.is<op::Result>() && !graph[node.operands[0]].as<op::External>()->call->builtin;
+  return is_frameworks ? Provider::kFramework : Provider::kProgram;
 }
 
 }  // namespace kfuse

@@ -7,27 +7,40 @@
 #include <vector>
 
 #include "compiler/ir/window.h"
-#include "compiler/schedule/schedule.h"
+#include "compiler/schedule/apply.h"
+#include "compiler/schedule/target.h"
 
 namespace kfuse {
 
-// Buffers are named by the nodes whose values they hold.
+// A buffer is named by the node whose value it holds. The scratch buffers, through which the
+// launches of one kernel pass partial results, take the numbers after the graph's.
+using BufferId = NodeId;
 
-// One generated kernel, in variants that use the same buffers. The first whose guard holds runs.
+// What became of a kernel. Kernels that differ only in which buffers they use share one.
+struct ScheduledKernel {
+  Schedule schedule;
+  KernelCode code;
+};
+
 struct Launch {
-  std::vector<ScheduledKernel> variants;
+  std::shared_ptr<const ScheduledKernel> kernel;
+  int position;                       // Among the kernel's launches.
+  std::vector<BufferId> buffers;      // One for each of code().buffers.
+  std::vector<Overwrite> overwrites;  // Those of code().safe_overwrites that it makes.
+
+  const LaunchCode& code() const { return kernel->code.launches[position]; }
 };
 
 struct Memset {
-  NodeId destination;
+  BufferId destination;
   uint32_t pattern;
   int pattern_bytes;
   Expr count;
 };
 
 struct Memcpy {
-  NodeId destination;
-  NodeId source;
+  BufferId destination;
+  BufferId source;
   Expr source_offset;  // In bytes.
   Expr bytes;
 };
@@ -36,52 +49,60 @@ struct Memcpy {
 struct ExternalStep {
   NodeId node;
   std::vector<Window> operands;  // One for each of the node's.
-  std::vector<NodeId> results;
+  std::vector<BufferId> results;
 };
 
 struct Step {
   std::variant<Launch, Memset, Memcpy, ExternalStep> action;
   // As in plan.proto. Each of these buffers is its own home.
-  std::vector<NodeId> acquires;
-  std::vector<NodeId> frees;
-  std::vector<NodeId> releases;
+  std::vector<BufferId> acquires;
+  std::vector<BufferId> frees;
+  std::vector<BufferId> releases;
 };
 
 // When a run holds most, at typical sizes.
 struct Peak {
   int step = 0;
-  std::vector<NodeId> buffers;  // Each is its own home.
+  std::vector<BufferId> buffers;  // Each is its own home.
 };
+
+// Who provides a buffer's memory.
+enum class Provider : uint8_t { kCaller, kConstant, kFramework, kProgram };
 
 struct Program {
   Graph graph;
+  std::vector<Type> scratch;
   std::vector<Step> steps;
   // For each buffer that lies in the memory of another: that one, its *home*.
-  absl::flat_hash_map<NodeId, NodeId> homes;
+  absl::flat_hash_map<BufferId, BufferId> homes;
   // In bytes, for each home that is neither given nor an output.
-  absl::flat_hash_map<NodeId, Expr> workspace_offsets;
+  absl::flat_hash_map<BufferId, Expr> workspace_offsets;
   Expr workspace_bytes;
   // The start of the workspace, which holds the buffers that no step acquires.
   Expr lasting_workspace_bytes;
   // The start of that, which is cuBLAS's own if any step calls it.
-  int64_t scratch_bytes = 0;
+  int64_t cublas_bytes = 0;
   Peak peak;
 
-  NodeId home_of(NodeId id) const {
+  BufferId buffer_count() const { return graph.size() + static_cast<int>(scratch.size()); }
+  bool is_scratch(BufferId id) const { return id >= graph.size(); }
+  const Type& type_of(BufferId id) const {
+    return is_scratch(id) ? scratch[id - graph.size()] : graph[id].type;
+  }
+  Layout layout_of(BufferId id) const;
+  Expr bytes_in(BufferId id) const;
+  Provider provider_of(BufferId id) const;
+  BufferId home_of(BufferId id) const {
     const auto found = homes.find(id);
     return found == homes.end() ? id : found->second;
   }
 };
 
 // Those that it reads or writes, perhaps with repeats.
-std::vector<NodeId> buffers_of(const Step& step);
-Expr buffer_bytes(const Node& node);
+std::vector<BufferId> buffers_of(const Step& step);
 
-// Whether the framework allocates the node's buffer.
-bool is_frameworks_result(const Graph& graph, NodeId id);
-
-// Lets kernels write over what they read for the last time, and fills in the homes: a heir takes
-// the place of its input, and any other large result that of a buffer which dies.
+// Lets kernels write over what they read for the last time, and fills in the homes: an aliased
+// output takes the place of its input, and any other large result that of a buffer which dies.
 void write_in_place(Program& program, const Target& target);
 
 // Fills in the rest. Buffers whose lifetimes do not meet share bytes of the workspace.

@@ -1,41 +1,41 @@
-// The schedule of a part that reduces both along its rows and over them, as the backward pass of
-// a norm does. A few teams take one row after another, and each lane keeps the totals of its own
-// positions in registers. A second launch combines the teams' totals, and does what needs them.
-#include "compiler/schedule/parts.h"
+// The schedule of a part that reduces both along its rows and over them.
+#include "compiler/schedule/team_writer.h"
+#include "compiler/schedule/teams.h"
 
 namespace kfuse {
 namespace {
 
 using enum Instruction::Kind;
 
-// Half of what a lane holds otherwise, since the totals need registers too.
+// Half of what a lane holds otherwise, since the accumulators need registers too.
 constexpr int kLaneElements = 16;
 // So many threads with such a load on their registers fit a multiprocessor.
 constexpr int kResidentThreads = 512;
-// With fewer rows a team, its totals would be a large share of the traffic.
+// With fewer rows a team, its partial results would be a large share of the traffic.
 constexpr int kMinRowsPerTeam = 8;
 
 bool is_stored_once_for_all_rows(const Instruction& x) {
   return x.kind == kStore && !has_variable(x.variables(), kRowVariable);
 }
 
-// Where team i0 leaves its total for position i1. The two are also the flat part's variables.
-Instruction access_to_totals(Instruction::Kind kind, const Instruction& reduction,
-                             const Shape& shape) {
+// Where team i0 leaves its partial result for position i1. The two are also the flat part's
+// variables.
+Instruction access_to_partials(Instruction::Kind kind, const Instruction& reduction,
+                               const Shape& shape) {
   return {.kind = kind,
           .dtype = reduction.dtype,
           .buffer = reduction.buffer,
           .index = offset_of(axis_variables(shape), row_major_strides(shape))};
 }
 
-FlatPart first_launch(const FlatPart& flat, const Shape& totals) {
+FlatPart first_launch(const FlatPart& flat, const Shape& partials) {
   std::vector<Instruction> body = flat.body;
   std::vector<bool> is_goal(body.size());
   for (int k = 0; k < std::ssize(flat.body); ++k) {
     const Instruction& x = flat.body[k];
     is_goal[k] = x.kind == kStore && !is_stored_once_for_all_rows(x);
     if (x.kind != kReduceRows) continue;
-    body.push_back(access_to_totals(kStore, x, totals));
+    body.push_back(access_to_partials(kStore, x, partials));
     body.back().operands = {k};
     is_goal.push_back(true);
   }
@@ -43,7 +43,7 @@ FlatPart first_launch(const FlatPart& flat, const Shape& totals) {
   return flatten({loops, keep_only(std::move(body), std::move(is_goal))});
 }
 
-FlatPart second_launch(const FlatPart& flat, const Shape& totals) {
+FlatPart second_launch(const FlatPart& flat, const Shape& partials) {
   std::vector<Instruction> body;
   std::vector<int> positions;
   std::vector<bool> is_goal;
@@ -52,48 +52,115 @@ FlatPart second_launch(const FlatPart& flat, const Shape& totals) {
     if (x.kind == kReduceRows) {
       x.kind = kReduce;
       x.operands = {static_cast<int>(body.size())};
-      body.push_back(access_to_totals(kLoad, x, totals));
+      body.push_back(access_to_partials(kLoad, x, partials));
       is_goal.push_back(false);
     }
     positions.push_back(static_cast<int>(body.size()));
     is_goal.push_back(is_stored_once_for_all_rows(x));
     body.push_back(std::move(x));
   }
-  const Loops loops{totals, uint64_t{1} << kRowVariable};
+  const Loops loops{partials, uint64_t{1} << kRowVariable};
   return flatten({loops, keep_only(std::move(body), std::move(is_goal))});
+}
+
+// The two launches, for so many teams.
+struct CrossedForms {
+  const Form& along;
+  const Form& over;
+};
+
+CrossedForms divide_launches(const Form& form, int teams) {
+  const Shape partials = {teams, form.flat().row_length};
+  const auto with_scratch = [&] {
+    FlatPart flat = form.flat();
+    auto next = static_cast<int>(form.buffers().size());
+    for (Instruction& x : flat.body) {
+      if (x.kind == kReduceRows) x.buffer = next++;
+    }
+    return flat;
+  };
+  return {*form.rewritten(numbered("along", teams),
+                          [&] { return first_launch(with_scratch(), partials); }),
+          *form.rewritten(numbered("over", teams),
+                          [&] { return second_launch(with_scratch(), partials); })};
+}
+
+int teams_of(const CrossedRows& schedule) { return schedule.blocks * schedule.along.team.rows; }
+
+PartCode row_after_row(const CrossedRows& schedule, const Form& form, const Pointers& pointers) {
+  using code::Expression;
+  const auto& [team, cut, held, cluster_blocks] = schedule.along;
+  const TeamWriter writer(form, {team, cut, held}, pointers);
+  const std::vector<int>& stores = writer.sweeps().after_rows;
+  code::Block body;
+  for (const int store : stores) {
+    const int k = writer.code().body[store].operands[0];
+    const Expression filled = "filled";
+    const Expression identity = writer.identity(k);
+    body +=
+        code::variable("auto", numbered("v", k),
+                       filled.of(held)(cut.width > 1 ? filled.of(cut.width)(identity) : identity));
+  }
+  code::Block row = writer.one_row("first_row", resident_sweeps(writer, false));
+  if (team.lanes > kWarpSize) {
+    row += code::sequence(code::Comment{"The next row uses the same shared memory."},
+                          code::Barrier::kBlock);
+  }
+  const Expression first_row = Expression("block") * "Team::kRows";
+  body += code::sequence(
+      code::Loop{"Index", "first_row", first_row,
+                 Expression("first_row") < code::index(writer.row_count()), teams_of(schedule),
+                 std::move(row)},
+      code::Comment{"Each team leaves its accumulators as one row of a scratch buffer."},
+      code::constant("Index", "row", first_row + Expression("Team::row")()),
+      code::constant("Index", "vectors", code::index(writer.code().count)),
+      writer.for_each_held("lane", writer.holds_whole_rows(),
+                           writer.vectors().computations(stores)));
+  PartCode part = writer.part_of_teams(std::move(body), writer.sweeps().list);
+  part.blocks = schedule.blocks;
+  return part;
 }
 
 }  // namespace
 
-std::vector<ScheduledPart> schedule_crossed(const FlatPart& whole, PartContext& context) {
-  const int64_t length = estimate(whole.row_length);
-  const int width = dividing_width(whole.row_length, preferred_width(whole));
-  RowSchedule rows{.row_count = whole.row_count, .passage = RowSchedule::Passage::kResident};
-  rows.lanes = std::max(power_of_two_for(length / width, 1, kWarpSize),
-                        power_of_two_for(divide_up(length, kLaneElements), 1, kResidentThreads));
-  rows.held = static_cast<int>(divide_up(length / width, rows.lanes));
-  const int threads = std::max(context.threads, rows.lanes);
-  rows.rows_per_block = threads / rows.lanes;
+Proposals propose_crossed(const Form& form, const Setting& setting) {
+  if (form.part().loops.reduced == 0 || !form.flat().has(kReduceRows)) return {};
+  const FlatPart& flat = form.flat();
+  const int64_t length = setting.lengths.typical;
+  const int width = dividing_width(flat.row_length, preferred_width(flat));
+  const int lanes =
+      std::max(power_of_two_for(length / width, 1, kWarpSize),
+               power_of_two_for(divide_up(length, kLaneElements), 1, kResidentThreads));
+  const Team team = row_team(lanes, setting);
   // Two teams at least, so that there is something to combine.
-  const int64_t blocks =
-      std::clamp<int64_t>(whole.row_count.range().max / kMinRowsPerTeam / rows.rows_per_block, 2,
-                          context.options.target.multiprocessors * kResidentThreads / threads);
-  rows.persistent_teams = static_cast<int>(blocks) * rows.rows_per_block;
+  const int64_t most = setting.target.multiprocessors * kResidentThreads / team.threads();
+  const int64_t blocks = std::max<int64_t>(
+      std::min(flat.row_count.range().max / kMinRowsPerTeam / team.rows, most), 2);
+  CrossedRows crossed{{team, {width}, static_cast<int>(divide_up(length / width, lanes))},
+                      static_cast<int>(blocks)};
 
-  const Shape totals = {rows.persistent_teams, whole.row_length};
-  FlatPart flat = whole;
-  for (Instruction& x : flat.body) {
-    if (x.kind == kReduceRows) x.buffer = context.add_scratch(x.dtype, volume(totals));
+  const Form& over = divide_launches(form, teams_of(crossed)).over;
+  const PartSchedule second = choose_for_part(over, {.target = setting.target,
+                                                     .numerics = setting.numerics,
+                                                     .lengths = all_lengths(over.flat()),
+                                                     .may_add_launches = false});
+  if (const auto* resident = std::get_if<ResidentRows>(&second)) {
+    crossed.over = *resident;
+  } else {
+    crossed.over = std::get<StreamedRows>(second);
   }
-  const FlatPart first = first_launch(flat, totals);
-  const FlatPart second = second_launch(flat, totals);
-  context.may_split = false;
-  std::vector<ScheduledPart> launches = schedule_rows(second, all_lengths(second), context);
-  launches.insert(launches.begin(), {.schedule = std::move(rows),
-                                     .vectors = whole_vectors(first, context.buffers, width),
-                                     .sweeps = plan_sweeps(first, true),
-                                     .threads = threads,
-                                     .blocks = blocks});
+  return {crossed};
+}
+
+PartCodes code_of(const CrossedRows& schedule, const Form& form, Pointers& pointers) {
+  for (const Instruction& x : form.flat().body) {
+    if (x.kind == kReduceRows)
+      pointers.add_scratch(x.dtype, form.flat().row_length * teams_of(schedule));
+  }
+  const CrossedForms forms = divide_launches(form, teams_of(schedule));
+  PartCodes launches =
+      std::visit([&](const auto& x) { return code_of(x, forms.over, pointers); }, schedule.over);
+  launches.insert(launches.begin(), row_after_row(schedule, forms.along, pointers));
   return launches;
 }
 

@@ -1,54 +1,73 @@
 // Puts a schedule into words.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include "compiler/schedule/schedule.h"
+#include <array>
+
+#include "compiler/schedule/parts.h"
 
 namespace kfuse {
 namespace {
 
-std::string_view name_of(RowSchedule::Passage passage) {
-  switch (passage) {
-    case RowSchedule::Passage::kResident: return "in registers";
-    case RowSchedule::Passage::kStreamed: return "streamed";
-    case RowSchedule::Passage::kPiecewise: return "scanned";
-  }
-  return {};
+std::string in_vectors(std::string_view name, int width, int threads) {
+  return fmt::format("{}, vectors of {}, {} threads a block", name, width, threads);
 }
 
-std::string name_of(const PointwiseSchedule&, const ScheduledPart&) { return "pointwise"; }
-
-std::string name_of(const TileSchedule& tiles, const ScheduledPart&) {
-  return fmt::format("tiles of {0} by {0}", tiles.side);
+// `place` is where the row is, and `more` starts with a comma.
+std::string by_teams(const Team& team, Cut cut, std::string_view place, std::string_view more) {
+  return in_vectors(
+      fmt::format("{} {}{}{}, teams of {}", team.is_interleaved ? "columns" : "rows", place,
+                  cut.kind == Cut::Kind::kPeeled ? ", peeled" : "", more, team.lanes),
+      cut.width, team.threads());
 }
 
-std::string name_of(const RowSchedule& rows, const ScheduledPart& part) {
-  std::string text =
-      fmt::format("{} {}", rows.is_interleaved ? "columns" : "rows",
-                  part.dynamic_shared_bytes > 0 ? "in shared memory" : name_of(rows.passage));
-  if (rows.head) text += ", peeled";
-  if (rows.is_cluster()) text += fmt::format(", clusters of {}", rows.blocks_per_row);
-  if (rows.partials > 0) text += fmt::format(", split in {}", rows.partials);
-  if (rows.persistent_teams > 0) text += ", with totals over the rows";
-  return text + fmt::format(", teams of {}", rows.lanes);
+std::string describe(const Pointwise& x) {
+  return in_vectors(x.pairs_halves ? "pointwise, both halves at once" : "pointwise", x.width,
+                    x.threads);
 }
 
-std::string name_of(const ScheduledPart& part) {
-  if (part.vectors.body.back().is_scatter()) {
-    if (!part.vectors.body.back().combines()) return "scatter by stores";
-    return part.vectors.placements.back().is_atomic ? "scatter by atomics" : "scatter in order";
-  }
-  return std::visit([&](const auto& schedule) { return name_of(schedule, part); }, part.schedule);
+std::string describe(const Tiles& x) {
+  return in_vectors(fmt::format("tiles of {0} by {0}", side_of(x)), x.width, x.threads);
+}
+
+std::string describe(const Scatter& x) {
+  constexpr std::array kNames = {"scatter by stores", "scatter by atomics", "scatter in order"};
+  return in_vectors(kNames[static_cast<int>(x.method)], x.width, x.threads);
+}
+
+std::string describe(const ResidentRows& x) {
+  const std::string clusters =
+      x.cluster_blocks > 1 ? fmt::format(", clusters of {}", x.cluster_blocks) : "";
+  return fmt::format("{}, {} a lane", by_teams(x.team, x.cut, "in registers", clusters), x.held);
+}
+
+std::string describe(const StreamedRows& x) {
+  const std::string split = x.pieces > 1 ? fmt::format(", split in {}", x.pieces) : "";
+  return fmt::format(
+      "{}, {} in flight{}{}",
+      by_teams(x.team, x.cut, x.stashed.empty() ? "streamed" : "in shared memory", split),
+      x.in_flight, x.is_online ? ", online" : "",
+      x.stashed.empty() ? "" : fmt::format(", keeps v{}", fmt::join(x.stashed, " v")));
+}
+
+std::string describe(const ScannedRows& x) { return by_teams(x.team, {x.width}, "scanned", ""); }
+
+std::string describe(const CrossedRows& x) {
+  return fmt::format("{}, with accumulators over the rows in {} blocks; then {}", describe(x.along),
+                     x.blocks, std::visit([](const auto& y) { return describe(y); }, x.over));
 }
 
 }  // namespace
 
-std::string to_string(const ScheduledKernel& kernel) {
+std::string to_string(const Schedule& schedule) {
   std::string text;
-  if (kernel.guard != 0) text = fmt::format("if {} >= 0:\n", to_string(kernel.guard));
-  for (const ScheduledPart& part : kernel.parts) {
-    text += fmt::format("{}, vectors of {}, {} threads a block, blocks: {}{}\n", name_of(part),
-                        part.vectors.width, part.threads, to_string(part.blocks),
-                        part.twins.empty() ? "" : fmt::format(", {} times", part.twins.size() + 1));
+  for (const Schedule::Variant& variant : schedule.variants) {
+    const std::string rows = &variant == &schedule.variants.back()
+                                 ? (schedule.variants.size() > 1 ? "for longer rows: " : "")
+                                 : fmt::format("for rows up to {}: ", variant.longest_row);
+    for (const PartSchedule& part : variant.parts) {
+      text += fmt::format("{}{}\n", rows, std::visit([](auto& x) { return describe(x); }, part));
+    }
   }
   return text;
 }

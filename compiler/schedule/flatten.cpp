@@ -155,7 +155,7 @@ FlatPart flatten(const Part& part) {
   return flat;
 }
 
-std::optional<TransposingPart> flatten_transposing(const Part& part) {
+std::optional<FlatPart> flatten_transposing(const Part& part) {
   using enum Instruction::Kind;
   const Shape& extents = part.loops.extents;
   if (extents.size() < 2) return std::nullopt;
@@ -167,7 +167,7 @@ std::optional<TransposingPart> flatten_transposing(const Part& part) {
   const auto inner = static_cast<int>(std::ranges::find(written, 1) - written.begin());
   if (inner == std::ssize(written)) return std::nullopt;
 
-  TransposingPart result{{.leader = static_cast<int>(store - part.body.begin())}};
+  FlatPart result{.leader = static_cast<int>(store - part.body.begin())};
   Strides read;
   uint64_t across = 0;
   for (int k = 0; k < std::ssize(part.body); ++k) {
@@ -181,7 +181,7 @@ std::optional<TransposingPart> flatten_transposing(const Part& part) {
   }
   if (across == 0) return std::nullopt;
   flatten_loops(part, find_dependences(part), contiguous_loops(written, extents, across),
-                order_by_stride(read), order_by_stride(written), result.flat);
+                order_by_stride(read), order_by_stride(written), result);
   return result;
 }
 

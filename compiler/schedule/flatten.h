@@ -36,19 +36,16 @@ struct FlatPart {
   int leader = 0;
   // Whether its neighbouring elements are mostly in different rows, as a column's are.
   bool is_strided = false;
+  // The loads that are contiguous from row to row. Only flatten_transposing() finds them.
+  std::vector<int> crossing;
 
   bool has(Instruction::Kind kind) const;
 };
 
 FlatPart flatten(const Part& part);
 
-// A pointwise part whose loads and stores are contiguous along different loops.
-struct TransposingPart {
-  // Its largest store is contiguous along the rows, and the loads `crossing` from row to row.
-  FlatPart flat;
-  std::vector<int> crossing;
-};
-
-std::optional<TransposingPart> flatten_transposing(const Part& part);
+// For a pointwise part whose loads and stores are contiguous along different loops. Its largest
+// store is then contiguous along the rows.
+std::optional<FlatPart> flatten_transposing(const Part& part);
 
 }  // namespace kfuse

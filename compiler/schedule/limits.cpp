@@ -34,8 +34,8 @@ absl::Status fits_a_part(const KernelSize& size) {
   return fits_a_kernel(size);
 }
 
-absl::Status fits_totals_over_rows(const Expr& row_length, int reductions) {
-  // Half of a block's registers, of which an element takes about three beside its totals.
+absl::Status fits_reductions_over_rows(const Expr& row_length, int reductions) {
+  // Half of a block's registers, of which an element takes about three beside its accumulators.
   const int longest = 32768 / (reductions + 3);
   if (row_length.constant() >= 2 && row_length.constant() <= longest) return absl::OkStatus();
   return resource_exhausted(

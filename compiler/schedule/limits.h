@@ -33,8 +33,8 @@ struct KernelSize {
 
 // An error's message names the limit.
 absl::Status fits_a_part(const KernelSize& size);
-// For a part that also has so many reductions over its rows, whose totals stay in registers.
-absl::Status fits_totals_over_rows(const Expr& row_length, int reductions);
+// For a part that also has so many reductions over its rows, whose accumulators stay in registers.
+absl::Status fits_reductions_over_rows(const Expr& row_length, int reductions);
 // For the sum of a kernel's parts, of which twins count once.
 absl::Status fits_a_kernel(const KernelSize& size);
 

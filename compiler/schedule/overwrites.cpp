@@ -1,87 +1,73 @@
 #include "compiler/schedule/overwrites.h"
 
 #include <algorithm>
+#include <map>
 
 namespace kfuse {
 namespace {
 
 // An access, and when a thread makes it.
-struct Access {
+struct TimedAccess {
   int sweep;
   int instruction;
   // No other thread makes it for the same element.
   bool is_threads_own;
 };
 
-using AccessesByBuffer = std::map<int, std::vector<Access>>;
-
-AccessesByBuffer accesses_of(const ScheduledPart& part) {
-  // All the lanes of a row make its loads, and one its stores, unless there is but one thread.
-  const bool has_one_thread = std::holds_alternative<PointwiseSchedule>(part.schedule) &&
-                              part.vectors.count == 1 && part.vectors.width == 1 && !part.rest;
-  AccessesByBuffer accesses;
-  const auto add = [&](std::span<const int> instructions, int sweep, bool is_threads_own) {
-    for (const int k : instructions) {
-      const Instruction& x = part.vectors.body[k];
-      if (x.accesses_memory()) accesses[x.buffer].push_back({sweep, k, is_threads_own});
-    }
-  };
-  for (int sweep = 0; sweep < std::ssize(part.sweeps.list); ++sweep) {
-    add(part.sweeps.list[sweep].before, sweep, has_one_thread);
-    add(part.sweeps.list[sweep].along, sweep, true);
-  }
-  add(part.sweeps.after_rows, 0, false);
-  return accesses;
-}
+using AccessesByBuffer = std::map<int, absl::InlinedVector<TimedAccess, 2>>;
 
 bool touch_the_same_elements(const VectorCode& code, int load, int store) {
-  return code.body[load].index == code.body[store].index && !code.placements[load].is_from_tile &&
+  return code.body[load].index == code.body[store].index &&
          (code.width == 1 || code.placements[load].kind == code.placements[store].kind);
 }
 
-bool precedes_in_place(const ScheduledPart& part, const Access& load, const Access& store) {
+bool precedes_in_place(const CutRows& rows, const TimedAccess& load, const TimedAccess& store) {
   return load.is_threads_own && load.sweep <= store.sweep && load.instruction < store.instruction &&
-         touch_the_same_elements(part.vectors, load.instruction, store.instruction) &&
-         (!part.rest || touch_the_same_elements(*part.rest, load.instruction, store.instruction));
+         touch_the_same_elements(rows.vectors, load.instruction, store.instruction) &&
+         (!rows.rest || touch_the_same_elements(*rows.rest, load.instruction, store.instruction));
 }
 
-bool is_safe(const ScheduledPart& part, std::span<const Access> loads,
-             std::span<const Access> stores) {
-  const std::vector<Instruction>& body = part.vectors.body;
+bool is_safe(const CutRows& rows, std::span<const TimedAccess> loads,
+             std::span<const TimedAccess> stores) {
+  const std::vector<Instruction>& body = rows.vectors.body;
   // One under a guard runs in only some of the iterations that have its index.
-  const auto is_plain_store = [&](const Access& access) {
-    const Instruction& x = body[access.instruction];
-    return access.is_threads_own && x.kind == Instruction::Kind::kStore && !x.is_scatter() &&
-           x.guard.empty() && x.dtype == body[loads[0].instruction].dtype;
+  const auto is_plain = [&](const TimedAccess& store) {
+    const Instruction& x = body[store.instruction];
+    return store.is_threads_own && !x.is_scatter() && x.guard.empty() &&
+           x.dtype == body[loads[0].instruction].dtype;
   };
-  return body[loads[0].instruction].kind == Instruction::Kind::kLoad &&
-         std::ranges::all_of(stores, is_plain_store) &&
-         std::ranges::all_of(loads, [&](const Access& load) {
-           return std::ranges::any_of(
-               stores, [&](const Access& store) { return precedes_in_place(part, load, store); });
+  return std::ranges::all_of(stores, is_plain) &&
+         std::ranges::all_of(loads, [&](const TimedAccess& load) {
+           return std::ranges::any_of(stores, [&](const TimedAccess& store) {
+             return precedes_in_place(rows, load, store);
+           });
          });
 }
 
 }  // namespace
 
-std::vector<Overwrite> find_safe_overwrites(const ScheduledKernel& kernel) {
+std::vector<Overwrite> find_safe_overwrites(const CutRows& rows, std::span<const Sweep> sweeps,
+                                            const Sharing& sharing) {
+  AccessesByBuffer loads;
+  AccessesByBuffer stores;
+  const auto add = [&](std::span<const int> instructions, int sweep, bool is_threads_own) {
+    for (const int k : instructions) {
+      const Instruction& x = rows.vectors.body[k];
+      if (!x.accesses_memory()) continue;
+      (x.kind == Instruction::Kind::kLoad ? loads : stores)[x.buffer].push_back(
+          {sweep, k, is_threads_own && std::ranges::count(sharing.shared_loads, k) == 0});
+    }
+  };
+  for (int sweep = 0; sweep < std::ssize(sweeps); ++sweep) {
+    add(sweeps[sweep].before, sweep, sharing.has_one_thread);
+    add(sweeps[sweep].along, sweep, true);
+  }
   std::vector<Overwrite> pairs;
-  std::vector<int> parts_using(kernel.buffers.size());
-  for (const ScheduledPart& part : kernel.parts) {
-    const AccessesByBuffer accesses = accesses_of(part);
-    for (const auto& [read, loads] : accesses) {
-      ++parts_using[read];
-      for (const std::map<int, int>& twin : part.twins) ++parts_using[twin.at(read)];
-      for (const auto& [written, stores] : accesses) {
-        if (!is_safe(part, loads, stores)) continue;
-        pairs.push_back({written, read});
-        for (const std::map<int, int>& twin : part.twins)
-          pairs.push_back({twin.at(written), twin.at(read)});
-      }
+  for (const auto& [written, its_stores] : stores) {
+    for (const auto& [read, its_loads] : loads) {
+      if (is_safe(rows, its_loads, its_stores)) pairs.push_back({written, read});
     }
   }
-  std::erase_if(pairs, [&](const Overwrite& pair) { return parts_using[pair.read] > 1; });
-  std::ranges::sort(pairs);
   return pairs;
 }
 

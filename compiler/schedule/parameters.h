@@ -1,14 +1,15 @@
-// Chooses the parameters of scheduled kernels.
+// Reads a function's parameters, and the width of its indices, from its code.
 #pragma once
 
 #include <span>
 
-#include "compiler/schedule/schedule.h"
+#include "compiler/schedule/apply.h"
 
 namespace kfuse {
 
-// For the variants of one launch, whose parts are scheduled and name positions in `buffers`. All
-// get those of the buffers that any of them uses.
-void choose_parameters(std::span<ScheduledKernel> variants, std::vector<KernelBuffer> buffers);
+// `function` has its body, whose counters reach the `extents`. The buffers that it uses are added
+// to `buffers`, which stay in order.
+void choose_parameters(Function& function, std::span<const Expr> extents,
+                       std::vector<LaunchCode::Use>& buffers);
 
 }  // namespace kfuse

@@ -1,63 +1,74 @@
-// The schedules of parts with no reduced loop.
-#include "compiler/schedule/parts.h"
+// The schedule that gives each thread one vector.
 #include "compiler/schedule/rewrites.h"
+#include "compiler/schedule/vector_writer.h"
 
 namespace kfuse {
 namespace {
 
-// A tile's side is eight vectors, which fill the banks of shared memory once, or a warp's elements.
-std::optional<ScheduledPart> schedule_tiles(const TransposingPart& transposing, int width,
-                                            PartContext& context) {
-  const auto& [flat, crossing] = transposing;
-  const int side = width > 1 ? 8 * width : kWarpSize;
-  int bytes = 0;
-  for (const int load : crossing) bytes += side * side * bytes_of(flat.body[load].dtype);
-  // Most of a tile's threads must have work.
-  if (std::min(estimate(flat.row_length), estimate(flat.row_count)) < side / 2 ||
-      !exact_div(flat.row_length, width) || !exact_div(flat.row_count, width) ||
-      bytes > context.tile_bytes_left) {
-    return std::nullopt;
-  }
-  TileSchedule tiles{flat.row_count, flat.row_length, side,
-                     columnwise(flat, context.buffers, width)};
-  ScheduledPart part{.vectors = whole_vectors(flat, context.buffers, width),
-                     .sweeps = plan_sweeps(flat, false),
-                     .threads = context.threads,
-                     .blocks = ceil_div(flat.row_count, side) * ceil_div(flat.row_length, side)};
-  for (const int load : crossing) {
-    Placement& placement = part.vectors.placements[load];
-    if (!tiles.crossing.is_vectorized(load) || placement.kind == Placement::kContiguous) {
-      return std::nullopt;
-    }
-    placement.is_from_tile = true;
-  }
-  context.tile_bytes_left -= bytes;
-  part.schedule = std::move(tiles);
-  return part;
+const Form* with_paired_halves(const Form& form) {
+  return form.rewritten("paired", [&]() -> std::optional<FlatPart> {
+    const std::optional<Part> paired = pair_halves(form.part());
+    return paired ? std::optional(flatten(*paired)) : std::nullopt;
+  });
+}
+
+const Form& form_for(const Pointwise& schedule, const Form& form) {
+  return schedule.pairs_halves ? *with_paired_halves(form) : form;
 }
 
 }  // namespace
 
-ScheduledPart schedule_vectors(const FlatPart& flat, int width, const PartContext& context) {
-  while (width > 1 && width > flat.row_length.range().max) width /= 2;
-  ScheduledPart part{.vectors = whole_vectors(flat, context.buffers, width),
-                     .sweeps = plan_sweeps(flat, false),
-                     .threads = context.threads};
-  const Expr singles = mod(flat.row_length, width);
-  if (singles != 0) part.rest = left_over(flat, context.buffers, width);
-  part.blocks = ceil_div(part.vectors.count + singles, part.threads);
-  return part;
+Proposals propose_pointwise(const Form& form, const Setting& setting) {
+  if (!is_pointwise(form.part())) return {};
+  Pointwise best{setting.threads, 1, with_paired_halves(form) != nullptr};
+  const FlatPart& flat = form_for(best, form).flat();
+  best.width = fitting_width(flat, preferred_width(flat));
+  Proposals proposals = {best};
+  if (setting.wants_near_ties) {
+    proposals.emplace_back(Pointwise{2 * best.threads, best.width, best.pairs_halves});
+    if (best.width > 1)
+      proposals.emplace_back(Pointwise{best.threads, best.width / 2, best.pairs_halves});
+  }
+  return proposals;
 }
 
-ScheduledPart schedule_pointwise(const Part& part, PartContext& context) {
-  if (const std::optional<TransposingPart> transposing = flatten_transposing(part)) {
-    for (const int width : {preferred_width(transposing->flat), 1}) {
-      if (auto tiled = schedule_tiles(*transposing, width, context)) return *std::move(tiled);
-    }
+PartCode one_vector_a_thread(const Form& form, int threads, int width, const Pointers& pointers,
+                             bool is_atomic) {
+  using code::Expression;
+  const CutRows& rows = form.cut({width});
+  const Sweeps& sweeps = form.sweeps(false);
+  const auto run = [&](const VectorCode& vectors) {
+    return VectorWriter(vectors, sweeps, pointers, {.is_atomic = is_atomic})
+        .whole_sweep(sweeps.list.front());
+  };
+  const Expression vector = "vector";
+  const Expression vectors = code::index(rows.vectors.count);
+  code::Block body = code::sequence(code::constant(
+      "Index", "vector", Expression("block") * threads + Expression("Index")("threadIdx.x")));
+  // Then only the grid tells the count, and kernels that differ in nothing else share a binary.
+  const bool fills_last_block = !rows.rest && exact_div(rows.vectors.count, threads);
+  body += fills_last_block ? run(rows.vectors)
+                           : code::only_where({vector < vectors}, run(rows.vectors));
+  if (rows.rest) {
+    const code::Condition is_left_over = {vector >= 0, vector < code::index(rows.rest->count)};
+    body += code::sequence(
+        code::Comment{"The elements after the last whole vector, one a thread."},
+        code::constant("Index", "left_over", vector - vectors),
+        code::scoped(code::sequence(code::constant("Index", "vector", "left_over"),
+                                    code::only_where(is_left_over, run(*rows.rest)))));
   }
-  const std::optional<Part> paired = pair_halves(part);
-  const FlatPart flat = flatten(paired ? *paired : part);
-  return schedule_vectors(flat, preferred_width(flat), context);
+  const Expr busy_threads = rows.vectors.count + (rows.rest ? rows.rest->count : 0);
+  return {.body = std::move(body),
+          .threads = threads,
+          .blocks = ceil_div(busy_threads, threads),
+          .extents = {busy_threads},
+          .safe_overwrites = find_safe_overwrites(
+              rows, sweeps.list, {.has_one_thread = busy_threads == 1 && width == 1})};
+}
+
+PartCodes code_of(const Pointwise& schedule, const Form& form, Pointers& pointers) {
+  return one_launch(
+      one_vector_a_thread(form_for(schedule, form), schedule.threads, schedule.width, pointers));
 }
 
 }  // namespace kfuse

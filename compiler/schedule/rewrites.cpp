@@ -78,7 +78,8 @@ class OnlineMatcher {
 
   bool reduces(int k, Primitive combiner, int x) const {
     const Instruction& reduction = flat_.body[k];
-    return reduction.kind == kReduce && reduction.total == Instruction::Total::kCombined &&
+    return reduction.kind == kReduce &&
+           reduction.accumulation == Instruction::Accumulation::kCombined &&
            reduction.primitive == combiner && operand(k) == x;
   }
 
@@ -113,7 +114,7 @@ void take_mean_online(FlatPart& flat, int mean, int x) {
     flat.body[sum] = {.kind = kConstant, .dtype = DType::kF32};
     flat.varies[sum] = false;
   }
-  flat.body[mean] = {kReduce, DType::kF32, {x}, Primitive::kMean, Instruction::Total::kMean};
+  flat.body[mean] = {kReduce, DType::kF32, {x}, Primitive::kMean, Instruction::Accumulation::kMean};
   flat.varies[mean] = true;
 }
 
@@ -151,22 +152,24 @@ std::optional<Part> pair_halves(const Part& part) {
   return paired;
 }
 
-FlatPart go_online(FlatPart flat) {
+std::optional<FlatPart> go_online(FlatPart flat) {
+  bool has_changed = false;
   const OnlineMatcher matcher(flat);
   for (Instruction& sum : flat.body) {
     if (sum.kind != kReduce || sum.primitive != Primitive::kAdd || sum.dtype != DType::kF32)
       continue;
     if (const std::optional<int> x = matcher.of_exponential(sum.operands[0])) {
-      sum.total = Instruction::Total::kExponentials;
+      sum.accumulation = Instruction::Accumulation::kExponentials;
       sum.operands = {*x};
     } else if (const std::optional<int> y = matcher.of_square(sum.operands[0])) {
       const Instruction& centred = flat.body[flat.body[sum.operands[0]].operands[0]];
       take_mean_online(flat, centred.operands[1], *y);
-      sum.total = Instruction::Total::kSquares;
+      sum.accumulation = Instruction::Accumulation::kSquares;
       sum.operands = {*y};
     }
+    has_changed |= sum.accumulation != Instruction::Accumulation::kCombined;
   }
-  return flat;
+  return has_changed ? std::optional(std::move(flat)) : std::nullopt;
 }
 
 }  // namespace kfuse

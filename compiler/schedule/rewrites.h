@@ -13,7 +13,7 @@ namespace kfuse {
 std::optional<Part> pair_halves(const Part& part);
 
 // Lets the sum of a softmax, and that of a variance, run in the same sweep as the maximum or the
-// mean that it needs. The rows must not be empty.
-FlatPart go_online(FlatPart flat);
+// mean that it needs. The rows must not be empty. Nothing if the part has neither.
+std::optional<FlatPart> go_online(FlatPart flat);
 
 }  // namespace kfuse

@@ -1,4 +1,4 @@
-// The schedules of a part that scatters.
+// The schedule of a part that scatters.
 #include "compiler/schedule/parts.h"
 
 namespace kfuse {
@@ -11,49 +11,53 @@ bool needs_order(const Instruction& scatter, Numerics numerics) {
           (scatter.primitive == Primitive::kAdd && numerics == Numerics::kStrict));
 }
 
-// The loops that the scatter's place does not follow: only along these can two updates meet.
-uint64_t colliding_loops(const Part& part) {
-  return all_loops_of(part) & ~part.body.back().index.variables();
+// The form in which a row is all the updates that could meet, or null if none can. They lie along
+// the loops that the scatter's place does not follow.
+const Form* by_collisions(const Form& form) {
+  return form.rewritten("by collisions", [&]() -> std::optional<FlatPart> {
+    Part part = form.part();
+    part.loops.reduced = all_loops_of(part) & ~part.body.back().index.variables();
+    return part.loops.reduced == 0 ? std::nullopt : std::optional(flatten(part));
+  });
 }
 
-// One thread makes all the updates that could meet, one after another.
-ScheduledPart schedule_in_order(Part part, const PartContext& context) {
-  part.loops.reduced = colliding_loops(part);
-  const FlatPart flat = flatten(part);
-  if (part.loops.reduced == 0) return schedule_vectors(flat, 1, context);
-  return {.schedule = RowSchedule{.row_count = flat.row_count, .rows_per_block = context.threads},
-          .vectors = whole_vectors(flat, context.buffers, 1),
-          .sweeps = plan_sweeps(flat, false),
-          .threads = context.threads,
-          .blocks = ceil_div(flat.row_count, context.threads)};
+// The form whose rows a thread takes one each, or null if it takes one vector.
+const Form* row_form(const Scatter& schedule, const Form& form) {
+  return schedule.method == Scatter::Method::kInOrder ? by_collisions(form) : nullptr;
 }
+
+StreamedRows one_thread_a_row(const Scatter& schedule) { return {.team = {1, schedule.threads}}; }
 
 // A thread takes as much as one atomic moves, so that a warp's atomics are coalesced.
-ScheduledPart schedule_atomics(const Part& part, const PartContext& context) {
+int atomic_width(const Form& form, const Target& target) {
   constexpr int kVectorFloats = kVectorBytes / sizeof(float);
-  const Instruction& scatter = part.body.back();
-  const bool has_vector_atomic = context.options.target.arch >= 90 &&
-                                 scatter.dtype == DType::kF32 &&
-                                 scatter.primitive == Primitive::kAdd;
-  const FlatPart flat = flatten(part);
-  ScheduledPart scheduled = schedule_vectors(flat, has_vector_atomic ? kVectorFloats : 1, context);
-  if (scheduled.vectors.width > 1 && scheduled.vectors.placements.back().width < kVectorFloats) {
-    scheduled = schedule_vectors(flat, 1, context);
-  }
-  scheduled.vectors.placements.back().is_atomic = true;
-  if (scheduled.rest) scheduled.rest->placements.back().is_atomic = true;
-  return scheduled;
+  const Instruction& scatter = form.part().body.back();
+  const bool has_vector_atomic =
+      target.arch >= 90 && scatter.dtype == DType::kF32 && scatter.primitive == Primitive::kAdd &&
+      fitting_width(form.flat(), kVectorFloats) == kVectorFloats &&
+      form.cut({kVectorFloats}).vectors.placements.back().width == kVectorFloats;
+  return has_vector_atomic ? kVectorFloats : 1;
 }
 
 }  // namespace
 
-ScheduledPart schedule_scatter(const Part& part, const PartContext& context) {
-  if (!part.body.back().combines()) {
-    const FlatPart flat = flatten(part);
-    return schedule_vectors(flat, preferred_width(flat), context);
+Proposals propose_scatter(const Form& form, const Setting& setting) {
+  using enum Scatter::Method;
+  const Instruction& last = form.part().body.back();
+  if (!last.is_scatter()) return {};
+  if (!last.combines()) {
+    const int width = fitting_width(form.flat(), preferred_width(form.flat()));
+    return {Scatter{setting.threads, width, kStores}};
   }
-  return needs_order(part.body.back(), context.options.numerics) ? schedule_in_order(part, context)
-                                                                 : schedule_atomics(part, context);
+  if (needs_order(last, setting.numerics)) return {Scatter{setting.threads, 1, kInOrder}};
+  return {Scatter{setting.threads, atomic_width(form, setting.target), kAtomics}};
+}
+
+PartCodes code_of(const Scatter& schedule, const Form& form, Pointers& pointers) {
+  if (const Form* rows = row_form(schedule, form))
+    return code_of(one_thread_a_row(schedule), *rows, pointers);
+  return one_launch(one_vector_a_thread(form, schedule.threads, schedule.width, pointers,
+                                        schedule.method == Scatter::Method::kAtomics));
 }
 
 }  // namespace kfuse

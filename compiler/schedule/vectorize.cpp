@@ -15,6 +15,10 @@ std::span<const int> operands_but_stored(const Instruction& x) {
   return std::span(x.operands).subspan(x.kind == Instruction::Kind::kStore ? 1 : 0);
 }
 
+int alignment_of(const Instruction& access, std::span<const KernelBuffer> buffers) {
+  return access.buffer < std::ssize(buffers) ? buffers[access.buffer].alignment : kVectorBytes;
+}
+
 struct Stretch {
   int width;
   Expr count;
@@ -81,7 +85,7 @@ class Vectorizer {
         has_variable(first.variables(), kHeadVariable)
             ? substitute(first, std::array{row_, stretch_.vector, element_, stretch_.aligning_head})
             : first;
-    int aligned = std::min(stretch_.width, buffers_[x.buffer].alignment / bytes_of(x.dtype));
+    int aligned = std::min(stretch_.width, alignment_of(x, buffers_) / bytes_of(x.dtype));
     while (!exact_div(offset, aligned)) aligned /= 2;
     return {Placement::kContiguous, aligned};
   }
@@ -114,37 +118,14 @@ Stretch uniform_stretch(int width, const Expr& count, const Expr& start) {
   return {width, count, Expr::variable(kVectorVariable, count), start};
 }
 
-}  // namespace
-
-int VectorCode::widest(int access) const {
-  return std::min(width, kVectorBytes / bytes_of(body[access].dtype));
+// Where the largest tensor has the first element of a row.
+Expr start_of_row(const FlatPart& flat) {
+  return flat.body[flat.leader].index - Expr::variable(kVectorVariable, flat.row_length);
 }
 
-VectorCode columnwise(const FlatPart& flat, std::span<const KernelBuffer> buffers, int width) {
-  Stretch stretch = uniform_stretch(width, flat.row_length, 0);
-  stretch.is_columnwise = width > 1;
-  return Vectorizer(flat, buffers, stretch).run();
-}
-
-VectorCode whole_vectors(const FlatPart& flat, std::span<const KernelBuffer> buffers, int width) {
-  return Vectorizer(flat, buffers, uniform_stretch(width, floor_div(flat.row_length, width), 0))
-      .run();
-}
-
-VectorCode left_over(const FlatPart& flat, std::span<const KernelBuffer> buffers, int width) {
-  const Expr start = floor_div(flat.row_length, width) * width;
-  return Vectorizer(flat, buffers, uniform_stretch(1, mod(flat.row_length, width), start)).run();
-}
-
-std::optional<PeeledRows> peel(const FlatPart& flat, std::span<const KernelBuffer> buffers,
-                               int width) {
+CutRows peel(const FlatPart& flat, std::span<const KernelBuffer> buffers, int width) {
   const Expr& length = flat.row_length;
-  const Instruction& leader = flat.body[flat.leader];
-  const Expr base = leader.index - Expr::variable(kVectorVariable, length);
-  if ((base.variables() & ~(uint64_t{1} << kRowVariable)) != 0 ||
-      buffers[leader.buffer].alignment < kVectorBytes) {
-    return std::nullopt;
-  }
+  const Expr base = start_of_row(flat);
   const Expr head = Expr::variable(kHeadVariable, width);
   const Expr most = floor_div(length, width);
   const Expr aligned_elements = Expr::variable(kCountVariable, most + 1) * width;
@@ -154,8 +135,34 @@ std::optional<PeeledRows> peel(const FlatPart& flat, std::span<const KernelBuffe
                         Expr::variable(kVectorVariable, most), head,
                         ceil_div(base, width) * width - base};
   const Stretch edges{1, length - aligned_elements, edge, is_after * aligned_elements};
-  return PeeledRows{mod(base * (width - 1), width), Vectorizer(flat, buffers, aligned).run(),
-                    Vectorizer(flat, buffers, edges).run()};
+  return {Vectorizer(flat, buffers, aligned).run(), Vectorizer(flat, buffers, edges).run(),
+          mod(base * (width - 1), width)};
+}
+
+}  // namespace
+
+int VectorCode::widest(int access) const {
+  return std::min(width, kVectorBytes / bytes_of(body[access].dtype));
+}
+
+CutRows vectorize(const FlatPart& flat, std::span<const KernelBuffer> buffers, Cut cut) {
+  const auto run = [&](const Stretch& stretch) { return Vectorizer(flat, buffers, stretch).run(); };
+  if (cut.kind == Cut::Kind::kPeeled) return peel(flat, buffers, cut.width);
+  if (cut.kind == Cut::Kind::kAcross) {
+    Stretch bands = uniform_stretch(cut.width, flat.row_length, 0);
+    bands.is_columnwise = cut.width > 1;
+    return {run(bands)};
+  }
+  const Expr count = floor_div(flat.row_length, cut.width);
+  CutRows rows{run(uniform_stretch(cut.width, count, 0))};
+  if (const Expr left_over = mod(flat.row_length, cut.width); left_over != 0)
+    rows.rest = run(uniform_stretch(1, left_over, count * cut.width));
+  return rows;
+}
+
+bool can_peel(const FlatPart& flat, std::span<const KernelBuffer> buffers) {
+  return (start_of_row(flat).variables() & ~(uint64_t{1} << kRowVariable)) == 0 &&
+         alignment_of(flat.body[flat.leader], buffers) >= kVectorBytes;
 }
 
 int preferred_width(const FlatPart& flat) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/schedule/flatten.h"
+#include "compiler/schedule/schedule.h"
 
 namespace kfuse {
 
@@ -20,12 +21,6 @@ struct Placement {
   Kind kind = kPerElement;
   int width = 1;  // For kContiguous: the elements that alignment lets one instruction move.
   bool is_per_row = false;
-  // For a load: it is made from a tile in shared memory.
-  bool is_from_tile = false;
-  // For a scatter: other threads may update the same element.
-  bool is_atomic = false;
-  // For a load that several sweeps make: where the first leaves the row in shared memory, in bytes.
-  std::optional<int> stash;
 };
 
 // A stretch of each row, cut into equal vectors.
@@ -44,24 +39,24 @@ struct VectorCode {
   bool is_vectorized(int access) const { return placements[access].width == widest(access); }
 };
 
-// All the whole vectors, from the start of each row.
-VectorCode whole_vectors(const FlatPart& flat, std::span<const KernelBuffer> buffers, int width);
-// The elements after those, one a vector.
-VectorCode left_over(const FlatPart& flat, std::span<const KernelBuffer> buffers, int width);
-
-// `width` divides the number of rows.
-VectorCode columnwise(const FlatPart& flat, std::span<const KernelBuffer> buffers, int width);
-
-// Rows that start anywhere, cut where the largest tensor is aligned.
-struct PeeledRows {
-  Expr head;  // The value of kHeadVariable. That of kCountVariable is `aligned.count`.
-  VectorCode aligned;
-  VectorCode edges;  // The elements before and after, one a vector.
+struct CutRows {
+  VectorCode vectors;
+  // The elements that are in no whole vector, one a vector.
+  std::optional<VectorCode> rest;
+  // Of peeled rows: the value of kHeadVariable. That of kCountVariable is `vectors.count`.
+  Expr head;
 };
 
-// Nothing if that tensor is not contiguous along the row, or its alignment is unknown.
-std::optional<PeeledRows> peel(const FlatPart& flat, std::span<const KernelBuffer> buffers,
-                               int width);
+// The width of a cut across the rows divides their number. A buffer past `buffers` is scratch.
+CutRows vectorize(const FlatPart& flat, std::span<const KernelBuffer> buffers, Cut cut);
+
+// Whether the largest tensor is contiguous along the row, and its alignment is known.
+bool can_peel(const FlatPart& flat, std::span<const KernelBuffer> buffers);
+
+// The number of rows, or for a cut across them of bands.
+inline Expr bands_of(const FlatPart& flat, Cut cut) {
+  return cut.kind == Cut::Kind::kAcross ? floor_div(flat.row_count, cut.width) : flat.row_count;
+}
 
 // The width at which every full-size tensor moves 16 bytes at a time, as far as registers allow.
 int preferred_width(const FlatPart& flat);

@@ -2,7 +2,7 @@ add_subdirectory(nvrtc)
 
 kfuse_library(kfuse_test_simulate
   SOURCES simulate.cpp
-  PUBLIC kfuse_nvrtc kfuse_runtime kfuse_translation
+  PUBLIC kfuse_nvrtc kfuse_runtime kfuse_codegen
   PRIVATE kfuse_test_main)
 target_compile_options(kfuse_test_simulate PRIVATE -Og)
 

@@ -126,7 +126,7 @@ TEST_CASE("a split row takes 64-bit indices where a run would step past 2^31") {
         std::string::npos);
 }
 
-TEST_CASE("partial totals take no workspace at sizes that are not split") {
+TEST_CASE("partial results take no workspace at sizes that are not split") {
   constexpr Range kRange = {0, 1 << 30};
   Builder b({kRange, kRange});
   const Value x = b.input({kF32, {Expr::symbol(0, kRange), Expr::symbol(1, kRange)}});
@@ -222,7 +222,7 @@ TEST_CASE("the backward pass of a norm reads its inputs once") {
                       Target{.arch = arch, .multiprocessors = 2, .launch_bytes = 4096});
   const SimulatedRun run = check_against_host(compiled, random_inputs(compiled.graph, {&rows, 1}));
   CAPTURE(arch, length, compiled.schedules);
-  CHECK(compiled.uses("with totals over the rows") == (reads == 1));
+  CHECK(compiled.uses("with accumulators over the rows") == (reads == 1));
   CHECK(run.input_traffic[0].read.bytes == reads * rows * length * 2);
   if (reads == 1) {
     CHECK(compiled.launches == 2);

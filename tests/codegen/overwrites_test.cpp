@@ -45,8 +45,8 @@ TEST_CASE("an input that was not offered stays whole") {
 std::vector<Value> weights_and_gradients(Builder& b, int count) {
   std::vector<Value> inputs;
   for (int k = 0; k < 2 * count; ++k) {
-    const std::optional<int> heir = k < count ? std::optional(k) : std::nullopt;
-    inputs.push_back(b.input({kF32, {4000 + 101 * (k % count % 5)}}, std::nullopt, heir));
+    const std::optional<int> alias = k < count ? std::optional(k) : std::nullopt;
+    inputs.push_back(b.input({kF32, {4000 + 101 * (k % count % 5)}}, std::nullopt, alias));
   }
   return inputs;
 }

@@ -2,10 +2,10 @@
 
 #include "clients/runtime/tensor_run.h"
 #include "codegen/nvrtc/nvrtc.h"
+#include "codegen/plan_writer.h"
 #include "compiler/pipeline.h"
 #include "compiler/reference/evaluate.h"
 #include "proto/plan_format.h"
-#include "server/translation/plan_writer.h"
 #include "support/matches.h"
 #include "tests/testing.h"
 
@@ -23,7 +23,7 @@ absl::StatusOr<CompiledGraph> try_compile_for_sim(const Graph& graph, const Targ
     const auto* launch = std::get_if<Launch>(&step.action);
     if (launch == nullptr) continue;
     ++compiled.launches;
-    for (const ScheduledKernel& kernel : launch->variants) compiled.schedules += to_string(kernel);
+    if (launch->position == 0) compiled.schedules += to_string(launch->kernel->schedule);
   }
   for (v1::Kernel& kernel : *plan.mutable_kernels()) {
     const absl::StatusOr<KernelBinary> binary = kNvrtc->compile(kernel.source(), target.arch);

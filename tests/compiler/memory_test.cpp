@@ -12,7 +12,7 @@ Type activation() { return {kF32, {4096, 1024}}; }
 int64_t activations_at_peak(const Graph& graph) {
   const Program program = compiled(graph);
   int64_t bytes = 0;
-  for (const NodeId id : program.peak.buffers) bytes += estimate(buffer_bytes(program.graph[id]));
+  for (const NodeId id : program.peak.buffers) bytes += estimate(program.bytes_in(id));
   return bytes / kActivationBytes;
 }
 

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "compiler/pipeline.h"
-#include "server/translation/translation.h"
+#include "server/translation.h"
 #include "tests/dispatch/requests.h"
 
 namespace kfuse::testing {

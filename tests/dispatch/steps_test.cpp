@@ -10,7 +10,7 @@
 #include "compiler/reference/evaluate.h"
 #include "kfuse/v1/plan.pb.h"
 #include "proto/plan_format.h"
-#include "server/translation/translation.h"
+#include "server/translation.h"
 #include "support/matches.h"
 #include "tests/dispatch/requests.h"
 #include "tests/virtual_gpu/control.h"

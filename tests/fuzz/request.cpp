@@ -4,7 +4,7 @@
 #include "kfuse/v1/service.pb.h"
 #include "proto/plan_format.h"
 #include "server/parse_request.h"
-#include "server/translation/translation.h"
+#include "server/translation.h"
 #include "support/status.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/fuzz/target.h"

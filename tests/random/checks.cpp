@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 
 #include "clients/runtime/tensor_run.h"
+#include "codegen/plan_writer.h"
 #include "compiler/reference/evaluate.h"
-#include "server/translation/plan_writer.h"
 #include "support/status.h"
 #include "tests/codegen/simulate.h"
 #include "tests/random/bounds.h"

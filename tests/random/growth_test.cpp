@@ -1,7 +1,7 @@
 // A few random steps, repeated many times, give kernels of a bounded size.
 // KFUSE_RANDOM_GRAPHS=FIRST:END chooses the seeds.
+#include "codegen/plan_writer.h"
 #include "kfuse/v1/plan.pb.h"
-#include "server/translation/plan_writer.h"
 #include "tests/compiler/graphs.h"
 #include "tests/random/search.h"
 #include "tests/random/steps.h"

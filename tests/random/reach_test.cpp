@@ -78,7 +78,7 @@ void add_features(const Trace& trace, Numerics numerics, Features& seen) {
   }
 }
 
-// As to_string(ScheduledKernel) words them.
+// As to_string(Schedule) words them.
 constexpr std::array kSchedules = {"pointwise",
                                    "tiles",
                                    "rows in registers",
@@ -90,7 +90,7 @@ constexpr std::array kSchedules = {"pointwise",
                                    "peeled",
                                    "clusters",
                                    "split",
-                                   "totals over the rows",
+                                   "accumulators over the rows",
                                    "scatter by stores",
                                    "scatter by atomics",
                                    "scatter in order"};
@@ -99,28 +99,29 @@ void add_features(const Step& step, Features& seen) {
   seen.insert(fmt::format("step kind {}", step.action.index()));
   const auto* launch = std::get_if<Launch>(&step.action);
   if (launch == nullptr) return;
-  if (launch->variants.size() > 1) seen.insert("variants");
-  for (const ScheduledKernel& kernel : launch->variants) {
-    if (kernel.parts.size() > 1) seen.insert("a bundle");
-    for (const ScheduledPart& part : kernel.parts) {
-      if (!part.twins.empty()) seen.insert("twins");
-    }
-    if (kernel.has_64_bit_indices) seen.insert("64-bit indices");
-    const std::string text = to_string(kernel);
-    for (const char* schedule : kSchedules) {
-      if (text.find(schedule) != std::string::npos) seen.insert(schedule);
-    }
+  const Schedule& schedule = launch->kernel->schedule;
+  if (schedule.variants.size() > 1) seen.insert("variants");
+  if (schedule.variants[0].parts.size() > 1) seen.insert("a horizontal fusion");
+  for (const Function& function : launch->code().variants) {
+    code::for_each_expression(function.body, [&](const code::Expression& x) {
+      if (x->text == "twin") seen.insert("twins");
+    });
+    if (function.has_64_bit_indices) seen.insert("64-bit indices");
+  }
+  const std::string text = to_string(schedule);
+  for (const char* name : kSchedules) {
+    if (text.find(name) != std::string::npos) seen.insert(name);
   }
 }
 
 void add_features(const Program& program, Features& seen) {
   for (const Step& step : program.steps) add_features(step, seen);
-  const auto heirs = find_heirs(program.graph);
+  const auto aliases = find_aliased_outputs(program.graph);
   for (const auto& [id, home] : program.homes) {
-    const bool is_given = program.graph[home].is<op::Input>();
-    seen.insert(heirs.contains(id) ? "an input updated by a kernel"
-                : is_given         ? "a donated input overwritten"
-                                   : "a temporary overwritten");
+    const bool is_given = program.provider_of(home) == Provider::kCaller;
+    seen.insert(aliases.contains(id) ? "an input updated by a kernel"
+                : is_given           ? "a donated input overwritten"
+                                     : "a temporary overwritten");
   }
 }
 
@@ -143,7 +144,7 @@ Features wanted_features() {
                      "value -inf",
                      "value nan",
                      "variants",
-                     "a bundle",
+                     "a horizontal fusion",
                      "twins",
                      "an input updated by a kernel",
                      "a donated input overwritten",

@@ -46,8 +46,8 @@ class TrialDrawer {
     const int input_count = 1 + choices_.below(kMaxInputs - 1) + (choices_.one_in(4) ? 1 : 0);
     const int step_count = 1 + choices_.below(kMaxSteps);
     const int output_count = choices_.pick({1, 1, 2, kMaxOutputs});
-    const bool has_heir = choices_.one_in(6);
-    const bool heir_is_computed = choices_.one_in(2);
+    const bool has_alias = choices_.one_in(6);
+    const bool alias_is_computed = choices_.one_in(2);
     const bool donates = choices_.one_in(2);
     if (choices_.below(4) > 0) trial.options.target.large_buffer_bytes = 0;
     trial.options.target.few_launches = choices_.pick({Target().few_launches, 0, 1});
@@ -58,29 +58,29 @@ class TrialDrawer {
     std::vector<Value> values;
     for (int k = 0; k < input_count; ++k) {
       choices_.enter(kFirstInput + k);
-      const std::optional<int> heir = has_heir && k == 0 ? std::optional(0) : std::nullopt;
-      values.push_back(k == 0 ? builder.input({dtype_, shape_}, draw_layout(dtype_, shape_), heir)
+      const std::optional<int> alias = has_alias && k == 0 ? std::optional(0) : std::nullopt;
+      values.push_back(k == 0 ? builder.input({dtype_, shape_}, draw_layout(dtype_, shape_), alias)
                               : draw_input(builder));
     }
     std::ranges::reverse(values);
-    Value heir = values.back();
+    Value alias = values.back();
     for (int k = 0; k < step_count; ++k) {
       choices_.enter(kFirstStep + k);
-      const bool updates = has_heir && choices_.one_in(3);
-      const Value start = updates ? heir : recent_value(choices_, values);
+      const bool updates = has_alias && choices_.one_in(3);
+      const Value start = updates ? alias : recent_value(choices_, values);
       const absl::StatusOr<Value> made = attempt([&] {
-        return updates ? draw_update(choices_, values, heir) : draw_step(choices_, values, start);
+        return updates ? draw_update(choices_, values, alias) : draw_step(choices_, values, start);
       });
       // A step that the builder cannot prove right, or that makes too much, is left out.
       values.push_back(made.ok() && fits(made->shape()) ? *made : start);
-      if (updates) heir = values.back();
+      if (updates) alias = values.back();
     }
 
     for (const Value value : values) {
-      if (heir_is_computed && builder[value.id()].type == builder[0].type) heir = value;
+      if (alias_is_computed && builder[value.id()].type == builder[0].type) alias = value;
     }
     std::vector<Output> outputs;
-    if (has_heir) outputs.push_back({heir.id(), heirs_strides(layout_of(builder[0]))});
+    if (has_alias) outputs.push_back({alias.id(), alias_strides(layout_of(builder[0]))});
     for (int k = 0; k < output_count; ++k) {
       choices_.enter(kFirstOutput + k);
       const Value value = k == 0 ? values.back() : recent_value(choices_, values);
@@ -175,7 +175,7 @@ class TrialDrawer {
     return builder.input({dtype, shape}, draw_layout(dtype, shape));
   }
 
-  Strides heirs_strides(const Layout& layout) const {
+  Strides alias_strides(const Layout& layout) const {
     return is_dense(shape_, layout.strides) ? layout.strides : row_major_strides(shape_);
   }
 
@@ -221,9 +221,9 @@ std::string to_string(const Trial& trial) {
     const auto& input = *graph[id].as<op::Input>();
     text += fmt::format("input {}: strides {}, aligned to {}{}\n", id,
                         to_string(input.layout.strides), input.layout.alignment,
-                        input.heir         ? ", may be overwritten"
-                        : input.is_donated ? ", donated"
-                                           : "");
+                        input.aliased_output ? ", may be overwritten"
+                        : input.is_donated   ? ", donated"
+                                             : "");
   }
   for (size_t k = 0; k < graph.outputs.size(); ++k) {
     text += fmt::format("output {}: strides {}\n", k, to_string(graph.outputs[k].strides));

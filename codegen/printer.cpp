@@ -1,0 +1,130 @@
+#include "codegen/printer.h"
+
+#include <absl/strings/str_replace.h>
+#include <fmt/format.h>
+
+#include <array>
+
+#include "codegen/sources.h"
+#include "codegen/spelling.h"
+#include "support/digest.h"
+
+namespace kfuse {
+namespace {
+
+class StatementPrinter {
+ public:
+  explicit StatementPrinter(const Speller& spell) : spell_(spell) {}
+
+  std::string operator()(const code::Block& block) const {
+    std::string text;
+    for (const code::Statement& statement : block)
+      std::visit([&](const auto& x) { print(x, text); }, statement.kind());
+    return text;
+  }
+
+ private:
+  void print(const code::Declaration& x, std::string& text) const {
+    constexpr std::array kQualifiers = {"", "const ", "constexpr ", "__shared__ "};
+    text.append(kQualifiers[static_cast<int>(x.kind)]).append(spell_(x.type));
+    text.append(" ").append(x.name);
+    for (const int extent : x.extents) text += fmt::format("[{}]", extent);
+    if (x.value) text.append(" = ").append(spell_(*x.value));
+    text += ";\n";
+  }
+
+  void print(const code::TypeAlias& x, std::string& text) const {
+    add_line(text, "using {} = {};", x.name, spell_(x.type));
+  }
+
+  void print(const code::Assignment& x, std::string& text) const {
+    add_line(text, "{} = {};", spell_(x.target), spell_(x.value));
+  }
+
+  void print(const code::Effect& x, std::string& text) const {
+    add_line(text, "{};", spell_(x.call));
+  }
+
+  static void print(code::Barrier x, std::string& text) {
+    text += x == code::Barrier::kBlock ? "__syncthreads();\n" : "cluster_barrier();\n";
+  }
+
+  void print(const code::Loop& x, std::string& text) const {
+    constexpr std::array kPragmas = {"", "#pragma unroll", "#pragma unroll 1"};
+    const std::string step = spell_(x.step);
+    text += fill_template("loop", {{"pragma", kPragmas[static_cast<int>(x.unrolling)]},
+                                   {"type", spell_(x.type)},
+                                   {"counter", x.counter},
+                                   {"first", spell_(x.first)},
+                                   {"condition", spell_(x.condition)},
+                                   {"step", step == "1" ? "++" + x.counter
+                                                        : fmt::format("{} += {}", x.counter, step)},
+                                   {"body", (*this)(x.body)}});
+  }
+
+  void print(const code::Branch& x, std::string& text) const {
+    text += fill_template(x.otherwise.empty() ? "branch" : "two_way_branch",
+                          {{"condition", spell_(x.condition)},
+                           {"body", (*this)(x.body)},
+                           {"otherwise", (*this)(x.otherwise)}});
+  }
+
+  void print(const code::Scope& x, std::string& text) const {
+    text += fill_template("scope", {{"body", (*this)(x.body)}});
+  }
+
+  static void print(const code::Comment& x, std::string& text) {
+    add_line(text, "{}{}", x.text.empty() ? "" : "// ", x.text);
+  }
+
+  const Speller& spell_;
+};
+
+std::string print_parameters(const Function& function, const LaunchCode& launch,
+                             std::span<const Overwrite> overwrites, const Speller& spell) {
+  std::vector<std::string> parameters;
+  for (const int k : passed_buffers(launch, overwrites)) {
+    const auto& [buffer, dtype, is_written] = launch.buffers[k];
+    parameters.push_back(fmt::format("{} __restrict__ {}",
+                                     spell(code::pointer_to(dtype, is_written)),
+                                     spell(code::buffer(buffer, is_written))));
+  }
+  for (const Expr& symbol : function.symbols)
+    parameters.push_back("i64 " + spell(code::argument(symbol)));
+  if (function.checks_subscripts) parameters.emplace_back("u32* status");
+  return fmt::to_string(fmt::join(parameters, ",\n"));
+}
+
+std::string print_attributes(const Function& function) {
+  std::string text = fmt::format("__launch_bounds__({}{})", function.threads,
+                                 function.needs_registers ? ", 1" : "");
+  if (function.cluster_blocks > 1)
+    text += fmt::format(" __cluster_dims__({}, 1, 1)", function.cluster_blocks);
+  return text;
+}
+
+}  // namespace
+
+KernelSource print_cuda(const Function& function, const LaunchCode& launch,
+                        std::span<const Overwrite> overwrites) {
+  const Speller spell(launch.buffers, overwrites, function.symbols);
+  const std::string parameters = print_parameters(function, launch, overwrites, spell);
+  std::string symbols;
+  for (const Expr& symbol : function.symbols) {
+    add_line(symbols, "const Index {} = {};", spell(code::index(symbol)),
+             spell(code::argument(symbol)));
+  }
+  const std::string body = StatementPrinter(spell)(function.body);
+  const std::string unnamed =
+      fill_template("module", {{"index_type", function.has_64_bit_indices ? "long long" : "int"},
+                               {"helpers", helpers_for(parameters + "\n" + body)},
+                               {"attributes", print_attributes(function)},
+                               {"parameters", parameters},
+                               {"symbols", symbols},
+                               {"body", body}});
+  const std::string name =
+      fmt::format("kfuse_{}_{}", function.summary, sha256(unnamed).hex().substr(0, 16));
+  return {name, absl::StrReplaceAll(unnamed, {{"{{name}}", name}})};
+}
+
+}  // namespace kfuse

@@ -1,0 +1,151 @@
+#include "compiler/fusion/horizontal.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+#include <list>
+
+#include "compiler/fusion/costs.h"
+#include "compiler/fusion/lineup.h"
+#include "compiler/schedule/candidates.h"
+#include "compiler/schedule/transfers.h"
+#include "support/status.h"
+
+namespace kfuse {
+namespace {
+
+// A group is offered to only so many of the latest launches, which keeps this pass linear.
+constexpr size_t kOpenLaunches = 8;
+
+// The groups that share a launch so far.
+struct SharedLaunch {
+  Group* leader;
+  absl::flat_hash_set<PartForm> forms;
+  KernelSize size;  // Of one part of each form.
+  // Buffers by their nodes, and symbol k as ~k.
+  absl::flat_hash_set<int> parameters;
+  int64_t bytes = 0;
+  bool has_equal_rows = true;
+};
+
+const std::vector<NodeId>& stored_by(const Group& group) {
+  return std::get<recipe::Return>(group.recipe.back()).stored;
+}
+
+absl::flat_hash_set<int> parameters_of(const Kernel& kernel) {
+  absl::flat_hash_set<int> parameters;
+  for (const KernelBuffer& buffer : kernel.buffers) parameters.insert(buffer.node);
+  const auto add_symbols = [&](const Expr& expr) {
+    for_each_atom(expr, [&](const Atom& atom) {
+      if (atom.kind == Atom::Kind::kSymbol) parameters.insert(~atom.id);
+    });
+  };
+  std::ranges::for_each(kernel.parts[0].loops.extents, add_symbols);
+  for (const Instruction& x : kernel.parts[0].body) {
+    add_symbols(x.index);
+    std::ranges::for_each(x.guard, add_symbols);
+  }
+  return parameters;
+}
+
+SharedLaunch shared_launch_of(Group& group, const Kernel& kernel) {
+  const Pattern& pattern = group.pattern;
+  SharedLaunch launch{
+      &group, {PartForm(kernel.parts[0], kernel.buffers)}, pattern.size(), parameters_of(kernel)};
+  const auto count = [&](NodeId node, int64_t sites) {
+    const Type& type = pattern.graph()[node].type;
+    const int64_t moved = typical_bytes({type.dtype, {volume(pattern.loops().extents) * sites}});
+    launch.bytes = saturating_add(launch.bytes, std::min(typical_bytes(type), moved));
+  };
+  for (const auto& [node, elements] : pattern.reads()) {
+    if (!pattern.nests().contains(node)) count(node, std::ssize(elements));
+  }
+  for (const NodeId node : stored_by(group)) count(node, 1);
+  return launch;
+}
+
+// Each of these takes a launch, and a newcomer of one part.
+
+KernelSize joint_size(const SharedLaunch& launch, const SharedLaunch& part) {
+  return launch.forms.contains(*part.forms.begin()) ? launch.size : launch.size + part.size;
+}
+
+bool keeps_equal_rows(const SharedLaunch& launch, const SharedLaunch& part) {
+  return launch.has_equal_rows &&
+         launch.leader->pattern.loops().row_length() == part.leader->pattern.loops().row_length();
+}
+
+// Every part runs with the registers and the threads of the most demanding, which reductions are.
+// That matters only to parts that take longer than a launch.
+bool is_worthwhile(const SharedLaunch& launch, const SharedLaunch& part, const Target& target) {
+  const KernelSize size = joint_size(launch, part);
+  const auto is_new = [&](int parameter) { return !launch.parameters.contains(parameter); };
+  return fits_a_kernel(size).ok() &&
+         std::ssize(launch.parameters) + std::ranges::count_if(part.parameters, is_new) <=
+             kMaxParameters &&
+         (size.reductions + size.scans == 0 || keeps_equal_rows(launch, part) ||
+          saturating_add(launch.bytes, part.bytes) <= target.launch_bytes);
+}
+
+void take_in(SharedLaunch& launch, SharedLaunch part) {
+  launch.size = joint_size(launch, part);
+  launch.has_equal_rows = keeps_equal_rows(launch, part);
+  launch.forms.merge(part.forms);
+  launch.parameters.merge(part.parameters);
+  launch.bytes = saturating_add(launch.bytes, part.bytes);
+  std::ranges::move(std::exchange(part.leader->recipe, {}),
+                    std::back_inserter(launch.leader->recipe));
+}
+
+// A group as a launch that others may join, unless it has something better than a part: a launch
+// made for its rows, or no kernel.
+absl::StatusOr<std::optional<SharedLaunch>> as_part(Group& group, const Target& target) {
+  // Any part holds a row this short, which spares most groups from being scheduled twice.
+  constexpr int64_t kShortRow = 256;
+  const Pattern& pattern = group.pattern;
+  const std::optional<int64_t> length = pattern.loops().row_length().constant();
+  if (!length || group.is_crossed || !pattern.can_share_loops().ok()) return std::nullopt;
+  Kernel kernel;
+  KFUSE_RETURN_IF_ERROR(lower(pattern, stored_by(group), kernel));
+  const bool stays_alone = pattern.loops().reduced == 0
+                               ? !group.updates_input && as_transfers(kernel)
+                               : *length > kShortRow && !can_share_launch(kernel, target);
+  if (stays_alone) return std::nullopt;
+  return shared_launch_of(group, kernel);
+}
+
+}  // namespace
+
+// The launch that runs first is asked first, so that a chain of k steps for each of many tensors
+// becomes k launches.
+absl::StatusOr<std::vector<NodeId>> fuse_horizontally(
+    const Graph& graph, const Target& target, std::span<const std::unique_ptr<Group>> groups,
+    std::vector<TimedStep> steps) {
+  // A plan that holds next to nothing may still gather its scalars.
+  Lineup lineup(graph, steps, peak_of(graph, steps) + target.large_buffer_bytes / 4);
+  std::list<SharedLaunch> open;  // The one that grew last comes first.
+  for (TimedStep& step : steps) {
+    Group* const group = groups[step.name].get();
+    lineup.append(std::move(step));
+    if (group == nullptr) continue;
+    KFUSE_ASSIGN_OR_RETURN(std::optional<SharedLaunch> part, as_part(*group, target));
+    if (!part) continue;
+    std::vector<std::list<SharedLaunch>::iterator> hosts;
+    for (auto host = open.begin(); host != open.end(); ++host) {
+      if (is_worthwhile(*host, *part, target)) hosts.push_back(host);
+    }
+    std::ranges::sort(hosts, {}, [&](auto host) { return lineup.position(host->leader->name); });
+    const auto joined = std::ranges::find_if(
+        hosts, [&](auto host) { return lineup.join_last_to(host->leader->name); });
+    if (joined != hosts.end()) {
+      take_in(**joined, *std::move(part));
+      open.splice(open.begin(), open, *joined);
+    } else {
+      open.push_front(*std::move(part));
+      if (open.size() > kOpenLaunches) open.pop_back();
+    }
+  }
+  return lineup.names();
+}
+
+}  // namespace kfuse

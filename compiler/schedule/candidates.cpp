@@ -1,0 +1,154 @@
+#include "compiler/schedule/candidates.h"
+
+#include "compiler/schedule/limits.h"
+#include "compiler/schedule/parts.h"
+#include "support/overloaded.h"
+#include "support/status.h"
+
+namespace kfuse {
+namespace {
+
+// In order of preference.
+constexpr std::array kProposers = {propose_tiles,   propose_pointwise, propose_scatter,
+                                   propose_scanned, propose_resident,  propose_streamed,
+                                   propose_crossed};
+
+int threads_of(const PartSchedule& schedule) {
+  return std::visit(
+      [](const auto& x) {
+        if constexpr (requires { x.along; }) {
+          return x.along.team.threads();
+        } else if constexpr (requires { x.team; }) {
+          return x.team.threads();
+        } else {
+          return x.threads;
+        }
+      },
+      schedule);
+}
+
+// What each variant is for: rows that a warp holds, rows that a block holds, and the rest. A row
+// that is read only once gains nothing from being held, and just needs enough lanes. Rows too few
+// to fill the GPU get one more, for those long enough to split.
+std::vector<RowLengths> divide_lengths(const Form& form, const Target& target) {
+  struct Bound {
+    int64_t most;
+    int64_t typical_beyond;
+  };
+  if (form.part().loops.reduced == 0) return {{}};
+  const FlatPart& flat = form.flat();
+  RowLengths rest = all_lengths(flat);
+  if (rest.least == rest.most || form.part().body.back().is_scatter()) return {rest};
+  std::vector<Bound> bounds = {{1024, 4096}};
+  if (!flat.has(Instruction::Kind::kScan)) {
+    if (std::ranges::count(form.sweeps(true).is_kept, true) > 0) bounds.push_back({8192, 32768});
+    if (flat.row_count.range().max < target.multiprocessors) bounds.push_back({1 << 16, 1 << 24});
+  }
+  std::vector<RowLengths> variants;
+  for (const auto& [most, typical_beyond] : bounds) {
+    if (most < rest.least || most >= rest.most) continue;
+    variants.push_back({rest.least, most, most});
+    rest.least = most + 1;
+    rest.typical =
+        std::clamp(estimate(flat.row_length), std::min(typical_beyond, rest.most), rest.most);
+  }
+  variants.push_back(rest);
+  return variants;
+}
+
+// One for each variant of a kernel of one part. Only the last may add launches.
+std::vector<Setting> settings_alone(const Form& form, const Target& target, Numerics numerics) {
+  std::vector<Setting> settings;
+  for (const RowLengths& lengths : divide_lengths(form, target)) {
+    settings.push_back({target, numerics, lengths});
+    settings.back().may_add_launches = false;
+  }
+  settings.back().may_add_launches = true;
+  return settings;
+}
+
+// If a part needs larger blocks than the others, all are scheduled again for those.
+Schedule choose_together(const KernelForms& kernel, const Target& target, Numerics numerics) {
+  int shared_bytes = kMaxStaticSharedBytes;
+  for (const KernelForms::Family& family : kernel.families) {
+    for (const Instruction& x : family.form.part().body) {
+      if (x.kind == Instruction::Kind::kReduce || x.kind == Instruction::Kind::kScan)
+        shared_bytes -= kSharedBytesPerReduction * weight_of_reduction(x.primitive, x.dtype);
+    }
+  }
+  Setting setting{
+      .target = target, .numerics = numerics, .owns_launch = false, .may_add_launches = false};
+  for (;;) {
+    setting.static_shared_bytes = shared_bytes;
+    std::vector<PartSchedule> parts;
+    int most = 0;
+    for (const auto& [form, twins] : kernel.families) {
+      if (form.part().loops.reduced != 0) setting.lengths = all_lengths(form.flat());
+      const PartSchedule& part = parts.emplace_back(choose_for_part(form, setting));
+      if (const auto* tiles = std::get_if<Tiles>(&part))
+        setting.static_shared_bytes -= shared_bytes_of(*tiles, form);
+      most = std::max(most, threads_of(part));
+    }
+    if (std::exchange(setting.threads, most) == most) return {{{std::move(parts)}}};
+  }
+}
+
+}  // namespace
+
+PartSchedule choose_for_part(const Form& form, const Setting& setting) {
+  for (const auto propose : kProposers) {
+    Proposals proposals = propose(form, setting);
+    if (!proposals.empty()) return proposals.front();
+  }
+  std::abort();
+}
+
+Schedule choose_schedule(const KernelForms& kernel, const Target& target, Numerics numerics) {
+  if (!kernel.has_one_part()) return choose_together(kernel, target, numerics);
+  const Form& form = kernel.families[0].form;
+  Schedule schedule;
+  for (const Setting& setting : settings_alone(form, target, numerics))
+    schedule.variants.push_back({{choose_for_part(form, setting)}, setting.lengths.most});
+  return schedule;
+}
+
+// The others differ from the chosen one in one variant. Parts that share a launch have no others.
+std::vector<Schedule> candidates(const KernelForms& kernel, const Target& target,
+                                 Numerics numerics) {
+  std::vector<Schedule> all = {choose_schedule(kernel, target, numerics)};
+  if (!kernel.has_one_part()) return all;
+  const Form& form = kernel.families[0].form;
+  const std::string chosen = to_string(all.front());
+  std::vector<Setting> settings = settings_alone(form, target, numerics);
+  for (size_t variant = 0; variant < settings.size(); ++variant) {
+    settings[variant].wants_near_ties = true;
+    for (const auto propose : kProposers) {
+      for (PartSchedule& proposal : propose(form, settings[variant])) {
+        Schedule other = all.front();
+        other.variants[variant].parts[0] = std::move(proposal);
+        if (to_string(other) != chosen) all.push_back(std::move(other));
+      }
+    }
+  }
+  return all;
+}
+
+absl::StatusOr<Schedule> find_candidate(const KernelForms& kernel, const Target& target,
+                                        Numerics numerics, std::string_view text) {
+  for (Schedule& candidate : candidates(kernel, target, numerics)) {
+    if (to_string(candidate) == text) return std::move(candidate);
+  }
+  return not_found("the kernel has no schedule {}", quote(text));
+}
+
+bool can_share_launch(const Kernel& kernel, const Target& target) {
+  const Schedule schedule = choose_schedule(KernelForms(kernel), target, Numerics::kDefault);
+  return schedule.variants.size() == 1 &&
+         std::visit(
+             Overloaded{[](const ResidentRows& x) { return x.cluster_blocks == 1; },
+                        [](const StreamedRows& x) { return x.pieces == 1 && x.stashed.empty(); },
+                        [](const CrossedRows&) { return false; }, [](const auto&) { return true; }},
+             schedule.variants[0].parts[0]);
+}
+
+}  // namespace kfuse

@@ -1,0 +1,195 @@
+// The code of rows that each sweep loads again.
+#include "compiler/schedule/team_writer.h"
+#include "compiler/schedule/teams.h"
+
+namespace kfuse {
+namespace {
+
+using code::Assignment;
+using code::Block;
+using code::Expression;
+using code::sequence;
+
+// A lane adds up so many vectors apart, before it adds them to its accumulator.
+constexpr int kRunVectors = 32;
+
+// Writes one launch.
+class StreamWriter {
+ public:
+  // `partials` has the scratch buffer of each reduction of a split row.
+  StreamWriter(const StreamedRows& schedule, const Form& form, int blocks_per_row,
+               const std::map<int, int>& partials, const Pointers& pointers)
+      : schedule_(schedule),
+        form_(form),
+        blocks_per_row_(blocks_per_row),
+        partials_(partials),
+        pointers_(pointers),
+        team_(form,
+              {.team = schedule.team,
+               .cut = schedule.cut,
+               .held = schedule.in_flight,
+               .may_keep = false,
+               .blocks_per_row = blocks_per_row},
+              pointers) {}
+
+  // Of a split row, all the sweeps but the last have run in earlier launches.
+  PartCode write(std::span<const Sweep> sweeps) && {
+    const bool is_split = schedule_.pieces > 1;
+    Block body;
+    for (const Sweep& sweep : sweeps) {
+      const bool has_run = is_split && &sweep != &sweeps.back();
+      body += sequence(code::Comment{}, team_.begin(sweep));
+      if (sweep.along.empty()) continue;
+      body += has_run ? read_partials(sweep) : stream(sweep);
+      body += is_split && !has_run ? write_partials(sweep) : team_.end(sweep);
+    }
+    PartCode part = team_.part(std::move(body), sweeps);
+    part.extents.push_back(team_.code().count +
+                           (kRunVectors + 1) * schedule_.team.lanes * blocks_per_row_);
+    if (is_split)
+      part.extents.push_back(team_.row_count() * schedule_.pieces * schedule_.cut.width);
+    for (const int load : schedule_.stashed) part.dynamic_shared_bytes += room_for(load);
+    part.needs_registers = words_for_loads(form_.flat(), schedule_.cut) <= 0;
+    return part;
+  }
+
+ private:
+  std::vector<int> reductions(const Sweep& sweep) const {
+    return team_.all(Instruction::Kind::kReduce, sweep);
+  }
+
+  int room_for(int load) const {
+    return static_cast<int>(stash_bytes(team_.code().body[load], schedule_.stashed_length));
+  }
+
+  Block stream(const Sweep& sweep) {
+    const Expression run_length = Expression(kRunVectors) * "lanes";
+    Block run = sequence(code::constant(
+        "Index", "end",
+        Expression("minimum").of("Index")(Expression("start") + run_length, "vectors")));
+    Block accumulation;
+    for (const int k : reductions(sweep)) {
+      const Expression accumulator = team_.of_row("accumulator", k);
+      run += team_.declare("partial", k);
+      accumulation +=
+          Assignment{accumulator, team_.combined(k, accumulator, team_.of_row("partial", k))};
+    }
+    const VectorWriter& vectors = team_.vectors();
+    Block batch = sequence(vectors.declarations(sweep.along),
+                           team_.for_each_held("first", false, vectors.loads(sweep.along)));
+    Block computations = stash(sweep);
+    computations += vectors.computations(
+        sweep.along, [](int k) -> Expression { return numbered("partial", k); });
+    batch += team_.for_each_held("first", false, std::move(computations));
+    run += code::Loop{"Index",
+                      "first",
+                      "start",
+                      Expression("first") < "end",
+                      Expression(schedule_.in_flight) * "lanes",
+                      std::move(batch),
+                      code::Loop::Unrolling::kNone};
+    run += team_.for_each_row(std::move(accumulation));
+    return sequence(
+        code::Comment{"In runs that are summed apart, so that rounding errors grow slowly."},
+        code::Loop{"Index", "start", "lane", Expression("start") < "vectors", run_length,
+                   std::move(run)},
+        team_.sweep_edges(sweep));
+  }
+
+  // Leaves in shared memory what this sweep is the first to load, where the later ones then find
+  // it. Each lane reads back only what it wrote, so no barrier is needed.
+  Block stash(const Sweep& sweep) {
+    VectorWriter& vectors = team_.vectors();
+    const int width = schedule_.cut.width;
+    Block stores;
+    int offset = 0;
+    for (const int load : schedule_.stashed) {
+      const Expression slot = Expression("stash").of(team_.code().body[load].dtype)(offset) +
+                              Expression(width) * "vector";
+      offset += room_for(load);
+      if (!std::ranges::binary_search(sweep.along, load) || !is_stashed_.insert(load).second)
+        continue;
+      const int widest = team_.code().widest(load);
+      stores += code::Effect{vectors.mover("store", widest)(slot, vectors.hoisted(load))};
+      vectors.replace_load(load, Expression("load").of(width, widest, "false")(slot));
+    }
+    return stores;
+  }
+
+  Block read_partials(const Sweep& sweep) const {
+    Block body;
+    for (const int k : reductions(sweep)) {
+      const Expression accumulator = team_.of_row("accumulator", k);
+      body += Assignment{accumulator, team_.combined(k, accumulator, partial(k, "piece", false))};
+    }
+    return sequence(code::Loop{"int", "piece", Expression("Team::lane")(),
+                               Expression("piece") < schedule_.pieces, "Team::kLanes",
+                               team_.for_each_row(std::move(body))});
+  }
+
+  Block write_partials(const Sweep& sweep) const {
+    const code::Condition is_writer = {"has_row", code::equal(Expression("Team::lane")(), 0)};
+    Block block;
+    for (const int k : reductions(sweep)) {
+      const Assignment store{partial(k, Expression("lane") / "Team::kLanes", true),
+                             team_.of_row("accumulator", k)};
+      block += team_.for_each_row(
+          sequence(team_.combine_lanes(k), code::only_where(is_writer, sequence(store))));
+    }
+    return block;
+  }
+
+  // Where a piece leaves its result. Those of neighbouring threads are neighbours.
+  Expression partial(int k, const Expression& piece, bool is_written) const {
+    Expression array = pointers_.to(partials_.at(k), is_written);
+    if (team_.code().body[k].accumulation != Instruction::Accumulation::kCombined) {
+      array = Expression("reinterpret_cast")
+                  .of(code::pointer_to(team_.accumulator_type(k), is_written))(array);
+    }
+    if (!schedule_.team.is_interleaved) return array[Expression(schedule_.pieces) * "row" + piece];
+    const Expression band = piece * code::index(team_.row_count()) + "row";
+    return array[team_.code().is_columnwise ? band * schedule_.cut.width + "e" : band];
+  }
+
+  const StreamedRows& schedule_;
+  const Form& form_;
+  int blocks_per_row_;
+  const std::map<int, int>& partials_;
+  const Pointers& pointers_;
+  TeamWriter team_;
+  absl::flat_hash_set<int> is_stashed_;  // By the sweeps so far.
+};
+
+}  // namespace
+
+PartCodes code_of(const StreamedRows& schedule, const Form& plain, Pointers& pointers) {
+  const Form& form = streamed_form(plain, schedule.is_online);
+  const FlatPart& flat = form.flat();
+  std::map<int, int> partials;
+  if (schedule.pieces == 1) {
+    return one_launch(
+        StreamWriter(schedule, form, 1, partials, pointers).write(form.sweeps(false).list));
+  }
+  for (int k = 0; k < std::ssize(flat.body); ++k) {
+    const Instruction& x = flat.body[k];
+    if (x.kind != Instruction::Kind::kReduce) continue;
+    partials[k] =
+        pointers.add_scratch(x.dtype, flat.row_count * schedule.pieces * accumulator_words(x));
+  }
+  PartCodes launches;
+  std::vector<Sweep> sweeps;
+  for (const Sweep& sweep : form.sweeps(false).list) {
+    sweeps.push_back(sweep);
+    const int blocks_per_row = sweep.along.empty() ? 1 : schedule.pieces;
+    launches.push_back(
+        StreamWriter(schedule, form, blocks_per_row, partials, pointers).write(sweeps));
+    // The later launches need only its reductions, and what those are combined with.
+    std::erase_if(sweeps.back().before,
+                  [&](int k) { return flat.body[k].kind == Instruction::Kind::kStore; });
+    std::erase_if(sweeps.back().along,
+                  [&](int k) { return flat.body[k].kind != Instruction::Kind::kReduce; });
+  }
+  return launches;
+}
+
+}  // namespace kfuse

@@ -1,0 +1,235 @@
+#include "compiler/schedule/team_writer.h"
+
+namespace kfuse {
+
+using code::Assignment;
+using code::Block;
+using code::Expression;
+using code::sequence;
+using Accumulation = Instruction::Accumulation;
+
+namespace {
+
+Block for_edge(Block body) {
+  if (body.empty()) return body;
+  return code::scoped(
+      sequence(code::constant("Index", "vector", "lane"),
+               code::only_where({Expression("vector") < "edges"}, std::move(body))));
+}
+
+}  // namespace
+
+TeamWriter::TeamWriter(const Form& form, const Options& options, const Pointers& pointers)
+    : options_(options),
+      rows_(form.cut(options.cut)),
+      sweeps_(form.sweeps(options.may_keep)),
+      row_count_(bands_of(form.flat(), options.cut)),
+      vectors_(rows_.vectors, sweeps_, pointers, {options.held}) {
+  if (!rows_.rest) return;
+  const std::optional<int> held = options.may_keep ? std::optional(1) : std::nullopt;
+  edges_.emplace(*rows_.rest, sweeps_, pointers, VectorWriter::Options{held, "_edge"});
+}
+
+std::vector<int> TeamWriter::all(Instruction::Kind kind, const Sweep& sweep) const {
+  std::vector<int> found;
+  std::ranges::copy_if(sweep.along, std::back_inserter(found),
+                       [&](int k) { return at(k).kind == kind; });
+  return found;
+}
+
+PartCode TeamWriter::part(Block body, std::span<const Sweep> sweeps) const {
+  const int blocks = options_.blocks_per_row;
+  const Expr row_blocks = ceil_div(row_count_, options_.team.rows);
+  const Expression row_block = blocks == 1 ? "block"
+                               : options_.team.is_interleaved
+                                   ? Expression("umod")("block", code::index(row_blocks))
+                                   : Expression("block") / blocks;
+  PartCode part = part_of_teams(one_row(row_block * "Team::kRows", std::move(body)), sweeps);
+  part.blocks = row_blocks * blocks;
+  return part;
+}
+
+PartCode TeamWriter::part_of_teams(Block body, std::span<const Sweep> sweeps) const {
+  const auto& [lanes, rows, is_interleaved] = options_.team;
+  const int blocks = options_.blocks_per_row;
+  const Expression team =
+      options_.is_cluster ? Expression("ClusterTeam").of(lanes, blocks)
+                          : Expression(is_interleaved ? "ColumnTeam" : "RowTeam").of(lanes, rows);
+  Expression all_lanes = "Team::kLanes";
+  Expression lane = Expression("Team::lane")();
+  if (blocks > 1) {
+    // A cluster's blocks are neighbours. Otherwise neighbours take neighbouring columns.
+    const Expression piece =
+        is_interleaved ? Expression("udiv")("block", code::index(ceil_div(row_count_, rows)))
+                       : Expression("block") % blocks;
+    lane = piece * all_lanes + lane;
+    all_lanes = Expression(blocks) * all_lanes;
+  }
+  return {.body = sequence(
+              code::TypeAlias{"Team", team},
+              code::Declaration{code::Declaration::Kind::kCompileTime, "int", "lanes", all_lanes},
+              code::constant("int", "lane", lane), std::move(body)),
+          .threads = options_.team.threads(),
+          .extents = {row_count_, rows_.vectors.count + lanes * blocks},
+          .safe_overwrites = find_safe_overwrites(rows_, sweeps),
+          .cluster_blocks = options_.is_cluster ? blocks : 1};
+}
+
+Block TeamWriter::one_row(const Expression& first_row, Block body) const {
+  const auto with_row = [](Expression value) {
+    return code::choice("has_row", std::move(value), 0);
+  };
+  Block block = sequence(
+      code::Comment{"A team past the last row has no vectors, but joins in shuffles and barriers."},
+      code::constant("Index", "slot", first_row + Expression("Team::row")()),
+      code::constant(DType::kBool, "has_row",
+                     fills_last_block() ? "true" : Expression("slot") < code::index(row_count_)),
+      code::constant("Index", "row", with_row("slot")));
+  if (edges_) block += code::constant("Index", "head", vectors_.index(rows_.head));
+  block += code::constant("Index", "vectors", with_row(vectors_.index(rows_.vectors.count)));
+  if (edges_)
+    block += code::constant("Index", "edges", with_row(vectors_.index(rows_.rest->count)));
+  return sequence(std::move(block), std::move(body));
+}
+
+Block TeamWriter::begin(const Sweep& sweep) const {
+  Block block = vectors_.once_a_row(sweep.before, {"has_row", code::equal("lane", 0)});
+  for (const int k : all(Instruction::Kind::kReduce, sweep)) block += declare("accumulator", k);
+  return block;
+}
+
+// All the loads come first, so that they are in flight together.
+Block TeamWriter::sweep_held(const Sweep& sweep, const Expression& first, bool is_full) const {
+  // Four accumulators side by side wait less for each other than one does, and round less.
+  constexpr int kPartials = 4;
+  const bool has_partials = options_.held >= 2 * kPartials && !rows_.vectors.is_columnwise;
+  Block block = vectors_.declarations(sweep.along);
+  if (edges_)
+    block += sequence(edges_->declarations(sweep.along), for_edge(edges_->loads(sweep.along)));
+  block += for_each_held(first, is_full, vectors_.loads(sweep.along));
+  Block ending;
+  for (const int k : has_partials ? all(Instruction::Kind::kReduce, sweep) : std::vector<int>()) {
+    const Expression accumulator = of_row("accumulator", k);
+    const Expression partial = of_row("partial", k);
+    block += code::variable("auto", numbered("partial", k),
+                            Expression("filled").of(kPartials)(accumulator));
+    ending += Assignment{accumulator, combined(k, combined(k, partial[0], partial[1]),
+                                               combined(k, partial[2], partial[3]))};
+  }
+  const auto accumulators = [&](int k) {
+    return has_partials ? of_row("partial", k)[Expression("c") % kPartials]
+                        : numbered("accumulator", k);
+  };
+  block += for_each_held(first, is_full, vectors_.computations(sweep.along, accumulators));
+  block += std::move(ending);
+  if (edges_) block += for_edge(edges_->computations(sweep.along));
+  return block;
+}
+
+Block TeamWriter::end(const Sweep& sweep) const {
+  Block block;
+  for (const int k : all(Instruction::Kind::kReduce, sweep)) {
+    Expression result = of_row("accumulator", k);
+    if (at(k).accumulation == Accumulation::kPlainMean) {
+      result = result.member("result")(code::index(at(k).index));
+    } else if (has_struct_accumulator(k)) {
+      result = result.member("result")();
+    }
+    if (!rows_.vectors.is_columnwise) {
+      block += sequence(combine_lanes(k), code::constant(at(k).dtype, numbered("v", k), result));
+      continue;
+    }
+    code::Declaration by_row = code::variable(at(k).dtype, numbered("v", k));
+    by_row.extents = {rows_.vectors.width};
+    block += std::move(by_row);
+    block += for_each_row(sequence(combine_lanes(k), Assignment{of_row("v", k), result}));
+  }
+  return block;
+}
+
+Block TeamWriter::for_each_held(const Expression& first, bool is_full, Block body) const {
+  if (body.empty()) return body;
+  if (!is_full) body = code::only_where({Expression("vector") < "vectors"}, std::move(body));
+  return code::unrolled(
+      "c", options_.held,
+      sequence(code::constant("Index", "vector", Expression("c") * "lanes" + first),
+               std::move(body)));
+}
+
+bool TeamWriter::holds_whole_rows() const {
+  return fills_last_block() &&
+         rows_.vectors.count == options_.held * options_.team.lanes * options_.blocks_per_row;
+}
+
+Block TeamWriter::sweep_edges(const Sweep& sweep) const {
+  if (!edges_) return {};
+  return for_edge(sequence(edges_->loads(sweep.along), edges_->computations(sweep.along)));
+}
+
+Block TeamWriter::for_each_row(Block body) const {
+  return rows_.vectors.is_columnwise ? vectors_.for_each_element(std::move(body)) : std::move(body);
+}
+
+code::Declaration TeamWriter::declare(std::string_view name, int k) const {
+  if (!rows_.vectors.is_columnwise)
+    return code::variable(accumulator_type(k), numbered(name, k), identity(k));
+  return code::variable("auto", numbered(name, k),
+                        Expression("filled").of(rows_.vectors.width)(identity(k)));
+}
+
+Expression TeamWriter::of_row(std::string_view name, int k) const {
+  const Expression all_rows = numbered(name, k);
+  return rows_.vectors.is_columnwise ? all_rows["e"] : all_rows;
+}
+
+bool TeamWriter::has_struct_accumulator(int k) const {
+  return at(k).accumulation != Accumulation::kCombined;
+}
+
+Expression TeamWriter::accumulator_type(int k) const {
+  switch (at(k).accumulation) {
+    case Accumulation::kCombined: break;
+    case Accumulation::kPlainMean: return Expression("Mean").of(at(k).dtype);
+    case Accumulation::kExponentials: return "Exponentials";
+    case Accumulation::kSquares: return Expression("Moments").of("true");
+    case Accumulation::kMean: return Expression("Moments").of("false");
+  }
+  return at(k).dtype;
+}
+
+Expression TeamWriter::identity(int k) const {
+  return has_struct_accumulator(k) ? accumulator_type(k).scope("empty")()
+                                   : code::literal(identity_of(at(k).primitive, at(k).dtype));
+}
+
+Expression TeamWriter::combined(int k, Expression a, Expression b) const {
+  const Expression function = has_struct_accumulator(k) ? accumulator_type(k).scope("merge")
+                                                        : std::string(info(at(k).primitive).name);
+  return function(std::move(a), std::move(b));
+}
+
+Expression TeamWriter::combiner(int k) const {
+  const Instruction& x = at(k);
+  return code::combiner(accumulator_type(k),
+                        has_struct_accumulator(k)
+                            ? combined(k, "a", "b")
+                            : code::compute(x.primitive, x.dtype, x.dtype, {"a", "b"}));
+}
+
+Assignment TeamWriter::combine_lanes(int k) const {
+  const Expression accumulator = of_row("accumulator", k);
+  return {accumulator, Expression("Team::combine")(accumulator, combiner(k))};
+}
+
+int accumulator_words(const Instruction& reduction) {
+  switch (reduction.accumulation) {
+    case Accumulation::kCombined: return 1;
+    case Accumulation::kExponentials: return 2;
+    case Accumulation::kPlainMean: return 3;
+    case Accumulation::kSquares:
+    case Accumulation::kMean: return 4;
+  }
+  return 1;
+}
+
+}  // namespace kfuse

@@ -1,0 +1,75 @@
+#include "compiler/schedule/teams.h"
+
+#include "compiler/schedule/rewrites.h"
+
+namespace kfuse {
+
+// A width that divides the length keeps the start of every row aligned.
+Cut cut_rows(const Form& form, const Setting& setting) {
+  // In a shorter row, the edges would cost what the vectors save.
+  constexpr int kMinPeeledVectors = 16;
+  const FlatPart& flat = form.flat();
+  const int preferred = flat.is_strided ? 1 : preferred_width(flat);
+  const int width = dividing_width(flat.row_length, preferred);
+  // Peeling leaves operands that are broadcast across the rows unaligned, so it must gain more than
+  // a factor of two. A scan needs its elements in order.
+  const bool peels = width < preferred / 2 &&
+                     setting.lengths.typical >= kMinPeeledVectors * preferred &&
+                     !flat.has(Instruction::Kind::kScan) && can_peel(flat, form.buffers());
+  return peels ? Cut{preferred, Cut::Kind::kPeeled} : Cut{width};
+}
+
+int lanes_for_row(Cut cut, const Setting& setting) {
+  const int64_t vectors = setting.lengths.typical / cut.width;
+  // A lane takes at most one element of the edges.
+  const int for_edges = cut.kind == Cut::Kind::kPeeled ? 2 * cut.width : 1;
+  // Rather than leave lanes idle, which has fewer loads in flight, the others take more.
+  const int for_short_row =
+      vectors <= 4
+          ? power_of_two_for(vectors, 1, 4)
+          : static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(vectors, kWarpSize)));
+  const int for_long_row = power_of_two_for(
+      divide_up(vectors * cut.width, kPreferredLaneElements * 5 / 4), 1, kMaxLanes);
+  return std::max({for_edges, for_short_row, for_long_row});
+}
+
+Team row_team(int lanes, const Setting& setting) {
+  return {lanes, std::max(setting.threads / lanes, 1)};
+}
+
+// A block is a cache line wide, or a warp if that still leaves blocks for all multiprocessors.
+Columns cut_columns(const Form& form, int widest, const Setting& setting) {
+  constexpr int kLineBytes = 128;
+  constexpr int kMinBands = 8;
+  const FlatPart& flat = form.flat();
+  Cut cut{dividing_width(flat.row_count, widest), Cut::Kind::kAcross};
+  while (cut.width > 1 && estimate(bands_of(flat, cut)) < kMinBands) cut.width /= 2;
+  if (!form.cut(cut).vectors.is_vectorized(flat.leader)) cut.width = 1;
+  const int band_bytes = cut.width * bytes_of(flat.body[flat.leader].dtype);
+  const bool has_many = likely(bands_of(flat, cut)) >= kWarpSize * setting.target.multiprocessors;
+  return {cut, has_many ? kWarpSize : std::clamp(kLineBytes / band_bytes, kMinBands, kWarpSize)};
+}
+
+Team column_team(int lanes, const Columns& columns, const Setting& setting) {
+  return {lanes, std::max(setting.threads / lanes, columns.least_teams), true};
+}
+
+const Form& streamed_form(const Form& form, bool is_online) {
+  const Form* online =
+      is_online ? form.rewritten("online", [&] { return go_online(form.flat()); }) : nullptr;
+  return online != nullptr ? *online : form;
+}
+
+std::vector<int> find_repeated_loads(const Form& streamed) {
+  std::vector<int> repeated;
+  for (int k = 0; k < std::ssize(streamed.flat().body); ++k) {
+    const auto makes_it = [&](const Sweep& x) { return std::ranges::binary_search(x.along, k); };
+    if (streamed.flat().is_full_size[k] &&
+        std::ranges::count_if(streamed.sweeps(false).list, makes_it) > 1) {
+      repeated.push_back(k);
+    }
+  }
+  return repeated;
+}
+
+}  // namespace kfuse

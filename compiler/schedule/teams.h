@@ -1,0 +1,50 @@
+// How the schedules of teams cut their rows, and how many lanes they give one.
+#pragma once
+
+#include "compiler/schedule/parts.h"
+
+namespace kfuse {
+
+// Above this, a thread has too few registers to hold a useful part of a row.
+inline constexpr int kMaxLanes = 512;
+// A lane holds about this many elements while there is the choice of more lanes.
+inline constexpr int kPreferredLaneElements = 32;
+
+// Whether neighbouring threads should take neighbouring rows. With few rows, most of such a warp
+// would have none.
+inline bool suits_columns(const FlatPart& flat) {
+  return flat.is_strided && estimate(flat.row_count) >= kWarpSize / 2;
+}
+
+// For teams of neighbouring threads.
+Cut cut_rows(const Form& form, const Setting& setting);
+int lanes_for_row(Cut cut, const Setting& setting);
+Team row_team(int lanes, const Setting& setting);
+
+// For interleaved teams.
+struct Columns {
+  Cut cut;
+  int least_teams;  // In a block.
+};
+Columns cut_columns(const Form& form, int widest, const Setting& setting);
+Team column_team(int lanes, const Columns& columns, const Setting& setting);
+
+// The form in which a StreamedRows runs.
+const Form& streamed_form(const Form& form, bool is_online);
+// The loads of whole rows that several of its sweeps make.
+std::vector<int> find_repeated_loads(const Form& streamed);
+// Whether it may go online, which changes rounding and has no answer for an empty row.
+inline bool may_go_online(const Setting& setting) {
+  return setting.numerics != Numerics::kStrict && setting.lengths.least > 0;
+}
+
+// The registers that a streamed lane has for the vectors in flight, beside its accumulators.
+int words_for_loads(const FlatPart& flat, Cut cut);
+// The shared memory that a stashed load takes.
+int64_t stash_bytes(const Instruction& load, int64_t length);
+
+// The code of a resident row's sweeps.
+class TeamWriter;
+code::Block resident_sweeps(const TeamWriter& writer, bool is_cluster);
+
+}  // namespace kfuse

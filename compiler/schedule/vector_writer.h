@@ -1,0 +1,94 @@
+// Writes the statements that run a part's instructions on one vector of a row.
+//
+// The value of instruction 3 is called v3. If it is loaded or computed before the loop over a
+// vector's elements it is x3, and a vector that it stores whole is y3. What a lane holds of a row
+// is indexed by vector, c, and then by element, e.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "compiler/schedule/divisions.h"
+#include "compiler/schedule/parts.h"
+
+namespace kfuse {
+
+// "v3", for "v" and 3.
+std::string numbered(std::string_view letters, int instruction);
+
+// The code that it writes expects Index variables `row` and `vector`, and for a peeled row `head`
+// and `vectors`. Its arguments must outlive it.
+class VectorWriter {
+ public:
+  struct Options {
+    // The vectors that a lane has in registers at once, if it goes through them in several loops.
+    std::optional<int> held;
+    std::string_view suffix;  // Of their names.
+    bool is_atomic = false;   // Other threads may update the elements that its scatter does.
+  };
+  // Gives the accumulator of the reduction with this number.
+  using Accumulators = absl::FunctionRef<code::Expression(int)>;
+
+  VectorWriter(const VectorCode& code, const Sweeps& sweeps, const Pointers& pointers,
+               const Options& options);
+
+  // All of a sweep that has no reduction.
+  code::Block whole_sweep(const Sweep& sweep) const;
+
+  // For the instructions before a sweep. Stores are made only where `is_writer` holds.
+  code::Block once_a_row(std::span<const int> instructions, const code::Condition& is_writer) const;
+  // Declares what the instructions leave in registers.
+  code::Block declarations(std::span<const int> instructions) const;
+  // What comes before the loop over a vector's elements.
+  code::Block loads(std::span<const int> instructions) const;
+  // That loop, and the stores that follow it.
+  code::Block computations(std::span<const int> instructions, Accumulators accumulators) const;
+  code::Block computations(std::span<const int> instructions) const;
+  code::Block for_each_element(code::Block body) const;
+
+  // From now on the load gives this, and does not touch its buffer.
+  void replace_load(int load, code::Expression value) { replaced_.emplace(load, std::move(value)); }
+  // For an instruction that runs before the loop over the elements: what it computes,
+  code::Expression hoisted_expression(int k) const;
+  // and where that is kept.
+  code::Expression hoisted(int k) const;
+  // The helper `load` or `store` for a vector, of which an instruction moves `width` elements.
+  code::Expression mover(const char* helper, int width) const;
+  code::Expression index(const Expr& value) const { return code::index(value, bindings_); }
+
+ private:
+  // The statements around the loop over the elements, and in it.
+  struct ElementLoop {
+    code::Block before;
+    code::Block body;
+    code::Block after;
+  };
+
+  code::Block computations(std::span<const int> instructions, Accumulators accumulators,
+                           const code::Condition& is_writer) const;
+  void add_accumulation(int k, const code::Expression& accumulator, ElementLoop& loop) const;
+  void add_store(int k, const code::Condition& is_writer, ElementLoop& loop) const;
+  code::Expression expression(int k) const;
+  code::Expression value(int k) const;
+  code::Expression guarded(int k, code::Expression value, const code::Expression& type) const;
+  code::Condition condition_of(int k, code::Condition also = {}) const;
+  code::Expression element(int k) const;
+  code::Expression type(int k) const;
+  code::Expression hoisted_type(int k) const;
+
+  const Instruction& at(int k) const { return code_.body[k]; }
+  bool is_contiguous(int k) const { return code_.placements[k].kind == Placement::kContiguous; }
+  bool is_hoisted(int k) const;
+  bool is_array_by_row(int k) const;
+
+  const VectorCode& code_;
+  const Sweeps& sweeps_;
+  const Pointers& pointers_;
+  Options options_;
+  std::shared_ptr<code::Bindings> bindings_;
+  RunningDivisions divisions_;
+  std::map<int, code::Expression> replaced_;
+};
+
+}  // namespace kfuse

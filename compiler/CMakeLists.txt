@@ -12,6 +12,7 @@ kfuse_library(kfuse_reference
   SOURCES reference/contractions.cpp reference/evaluate.cpp reference/fold.cpp
   PUBLIC kfuse_ir)
 
+add_subdirectory(ops)
 add_subdirectory(dialects)
 
 kfuse_library(kfuse_passes

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compiler/dialects/convert.h"
-#include "compiler/dialects/size_equations.h"
+#include "compiler/ops/size_equations.h"
 
 namespace kfuse::formats {
 namespace {

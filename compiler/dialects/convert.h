@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/dialects/builder.h"
+#include "compiler/ops/builder.h"
 #include "compiler/source/source_graph.h"
 
 namespace kfuse {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "compiler/dialects/builder.h"
+#include "compiler/ops/builder.h"
 #include "compiler/source/source_graph.h"
 
 namespace kfuse {

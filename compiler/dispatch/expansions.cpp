@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "compiler/dialects/contractions.h"
-#include "compiler/dialects/formulas.h"
+#include "compiler/ops/contractions.h"
+#include "compiler/ops/formulas.h"
 
 namespace kfuse {
 namespace {

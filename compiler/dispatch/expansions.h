@@ -2,8 +2,8 @@
 // each, together with what comes before and after it.
 #pragma once
 
-#include "compiler/dialects/builder.h"
 #include "compiler/dispatch/place.h"
+#include "compiler/ops/builder.h"
 
 namespace kfuse {
 

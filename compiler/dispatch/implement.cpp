@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "compiler/dialects/contractions.h"
 #include "compiler/dispatch/expansions.h"
 #include "compiler/dispatch/host_steps.h"
+#include "compiler/ops/contractions.h"
 #include "support/status.h"
 
 namespace kfuse {

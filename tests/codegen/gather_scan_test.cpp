@@ -1,6 +1,6 @@
 // Gathers, scans and pooling windows.
 #include "clients/runtime/tensor_run.h"
-#include "compiler/dialects/selection.h"
+#include "compiler/ops/selection.h"
 #include "tests/codegen/simulate.h"
 #include "tests/compiler/graphs.h"
 

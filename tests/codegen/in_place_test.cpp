@@ -1,5 +1,5 @@
 // Scatters that update an input in its own buffer.
-#include "compiler/dialects/selection.h"
+#include "compiler/ops/selection.h"
 #include "compiler/passes/passes.h"
 #include "tests/codegen/simulate.h"
 #include "tests/compiler/graphs.h"

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "clients/runtime/tensor_run.h"
-#include "compiler/dialects/selection.h"
+#include "compiler/ops/selection.h"
 #include "compiler/reference/evaluate.h"
 #include "tests/codegen/simulate.h"
 #include "tests/compiler/graphs.h"

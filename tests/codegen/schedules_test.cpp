@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "clients/runtime/tensor_run.h"
-#include "compiler/dialects/selection.h"
+#include "compiler/ops/selection.h"
 #include "compiler/reference/evaluate.h"
 #include "tests/codegen/simulate.h"
 #include "tests/compiler/graphs.h"

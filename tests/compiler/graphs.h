@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "compiler/dialects/formulas.h"
+#include "compiler/ops/formulas.h"
 #include "tests/testing.h"
 
 namespace kfuse::testing {

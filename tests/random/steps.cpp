@@ -1,7 +1,7 @@
 #include "tests/random/steps.h"
 
-#include "compiler/dialects/contractions.h"
-#include "compiler/dialects/selection.h"
+#include "compiler/ops/contractions.h"
+#include "compiler/ops/selection.h"
 #include "tests/codegen/awkward.h"
 #include "tests/compiler/graphs.h"
 #include "tests/random/inputs.h"

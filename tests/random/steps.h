@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "compiler/dialects/builder.h"
+#include "compiler/ops/builder.h"
 #include "tests/random/choices.h"
 
 namespace kfuse::testing {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/dialects/formulas.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse::aten {

@@ -4,7 +4,7 @@
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
 #include "compiler/dialects/aten/views.h"
-#include "compiler/dialects/selection.h"
+#include "compiler/ops/selection.h"
 #include "support/status.h"
 
 namespace kfuse::aten {

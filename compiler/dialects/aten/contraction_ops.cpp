@@ -3,7 +3,7 @@
 
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
-#include "compiler/dialects/contractions.h"
+#include "compiler/ops/contractions.h"
 
 namespace kfuse::aten {
 namespace {

@@ -1,8 +1,8 @@
 // The gradients of reflecting and replicating pads. Each element collects its own, with no atomics.
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
-#include "compiler/dialects/formulas.h"
-#include "compiler/dialects/stretches.h"
+#include "compiler/ops/formulas.h"
+#include "compiler/ops/stretches.h"
 #include "support/status.h"
 
 namespace kfuse::aten {

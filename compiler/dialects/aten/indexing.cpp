@@ -4,8 +4,8 @@
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
 #include "compiler/dialects/aten/views.h"
-#include "compiler/dialects/formulas.h"
-#include "compiler/dialects/selection.h"
+#include "compiler/ops/formulas.h"
+#include "compiler/ops/selection.h"
 #include "support/status.h"
 
 namespace kfuse::aten {

@@ -5,9 +5,9 @@
 #include <numbers>
 #include <optional>
 
-#include "compiler/dialects/arithmetic.h"
 #include "compiler/dialects/aten/arguments.h"
-#include "compiler/dialects/formulas.h"
+#include "compiler/ops/arithmetic.h"
+#include "compiler/ops/formulas.h"
 
 namespace kfuse::aten {
 

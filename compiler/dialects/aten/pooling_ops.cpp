@@ -2,10 +2,10 @@
 // that cover it, so there are no atomics.
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
-#include "compiler/dialects/formulas.h"
-#include "compiler/dialects/pooling.h"
-#include "compiler/dialects/selection.h"
-#include "compiler/dialects/stretches.h"
+#include "compiler/ops/formulas.h"
+#include "compiler/ops/pooling.h"
+#include "compiler/ops/selection.h"
+#include "compiler/ops/stretches.h"
 #include "support/status.h"
 
 namespace kfuse::aten {

@@ -3,7 +3,7 @@
 
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
-#include "compiler/dialects/formulas.h"
+#include "compiler/ops/formulas.h"
 
 namespace kfuse::aten {
 namespace {

@@ -1,8 +1,8 @@
 // PyTorch's ops that work out for themselves which element to read: by bisection, or from a mask.
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
-#include "compiler/dialects/formulas.h"
-#include "compiler/dialects/selection.h"
+#include "compiler/ops/formulas.h"
+#include "compiler/ops/selection.h"
 
 namespace kfuse::aten {
 namespace {

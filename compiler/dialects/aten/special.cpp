@@ -6,9 +6,9 @@
 #include <limits>
 #include <numbers>
 
-#include "compiler/dialects/arithmetic.h"
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
+#include "compiler/ops/arithmetic.h"
 
 namespace kfuse::aten {
 namespace {

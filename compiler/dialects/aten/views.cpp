@@ -5,7 +5,7 @@
 
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
-#include "compiler/dialects/formulas.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse::aten {

@@ -1,7 +1,7 @@
 // ONNX's activations. The defaults of their attributes are float32 numbers, as ONNX's are.
-#include "compiler/dialects/activations.h"
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/onnx/ops.h"
+#include "compiler/ops/activations.h"
+#include "compiler/ops/formulas.h"
 
 namespace kfuse::onnx_ops {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "compiler/dialects/formulas.h"
-#include "compiler/dialects/shape_values.h"
+#include "compiler/ops/formulas.h"
+#include "compiler/ops/shape_values.h"
 #include "support/onnx_dtype.h"
 #include "support/status.h"
 

@@ -1,10 +1,10 @@
 // ONNX's attention, and the rotary embedding of its queries and keys.
 #include <limits>
 
-#include "compiler/dialects/contractions.h"
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/onnx/ops.h"
-#include "compiler/dialects/selection.h"
+#include "compiler/ops/contractions.h"
+#include "compiler/ops/formulas.h"
+#include "compiler/ops/selection.h"
 #include "support/status.h"
 
 namespace kfuse::onnx_ops {

@@ -1,7 +1,7 @@
 // ONNX's matrix products.
-#include "compiler/dialects/contractions.h"
 #include "compiler/dialects/onnx/einsum.h"
 #include "compiler/dialects/onnx/ops.h"
+#include "compiler/ops/contractions.h"
 
 namespace kfuse::onnx_ops {
 namespace {

@@ -1,8 +1,8 @@
 // The attributes that ONNX's convolutions share.
 #pragma once
 
-#include "compiler/dialects/contractions.h"
 #include "compiler/dialects/dialect.h"
+#include "compiler/ops/contractions.h"
 
 namespace kfuse::onnx_ops {
 

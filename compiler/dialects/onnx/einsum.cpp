@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <map>
 
-#include "compiler/dialects/contractions.h"
-#include "compiler/dialects/formulas.h"
+#include "compiler/ops/contractions.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse::onnx_ops {

@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "compiler/dialects/builder.h"
+#include "compiler/ops/builder.h"
 
 namespace kfuse::onnx_ops {
 

@@ -1,10 +1,10 @@
 // ONNX's softmaxes and normalisations, which are made of reductions.
 #include <limits>
 
-#include "compiler/dialects/contractions.h"
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/onnx/ops.h"
-#include "compiler/dialects/pooling.h"
+#include "compiler/ops/contractions.h"
+#include "compiler/ops/formulas.h"
+#include "compiler/ops/pooling.h"
 #include "support/status.h"
 
 namespace kfuse::onnx_ops {

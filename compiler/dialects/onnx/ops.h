@@ -4,8 +4,8 @@
 #include <limits>
 #include <vector>
 
-#include "compiler/dialects/arithmetic.h"
 #include "compiler/dialects/onnx/arguments.h"
+#include "compiler/ops/arithmetic.h"
 
 namespace kfuse::onnx_ops {
 

@@ -1,7 +1,7 @@
 // ONNX's pooling, over all the axes after the batch and the channels.
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/onnx/ops.h"
-#include "compiler/dialects/pooling.h"
+#include "compiler/ops/formulas.h"
+#include "compiler/ops/pooling.h"
 #include "support/status.h"
 
 namespace kfuse::onnx_ops {

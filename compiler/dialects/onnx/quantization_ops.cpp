@@ -1,8 +1,8 @@
 // ONNX's linear quantisation to integers and to 8-bit floats, and the products of quantised
 // tensors.
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/onnx/convolution_ops.h"
 #include "compiler/dialects/onnx/ops.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse::onnx_ops {

@@ -1,9 +1,9 @@
 // ONNX's operators that pad, repeat or shuffle a tensor, or mask it by position.
 #include <algorithm>
 
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/onnx/ops.h"
-#include "compiler/dialects/selection.h"
+#include "compiler/ops/formulas.h"
+#include "compiler/ops/selection.h"
 #include "support/status.h"
 
 namespace kfuse::onnx_ops {

@@ -1,6 +1,6 @@
 // ONNX's reductions and scans.
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/onnx/ops.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse::onnx_ops {

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/onnx/ops.h"
-#include "compiler/dialects/selection.h"
+#include "compiler/ops/formulas.h"
+#include "compiler/ops/selection.h"
 #include "support/status.h"
 
 namespace kfuse::onnx_ops {

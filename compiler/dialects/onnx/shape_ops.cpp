@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/onnx/ops.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse::onnx_ops {

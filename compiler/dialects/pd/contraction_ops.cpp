@@ -1,7 +1,7 @@
 // Paddle's matrix products and convolutions.
-#include "compiler/dialects/contractions.h"
 #include "compiler/dialects/pd/arguments.h"
 #include "compiler/dialects/pd/tables.h"
+#include "compiler/ops/contractions.h"
 #include "support/status.h"
 
 namespace kfuse::pd {

@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/dialects/arithmetic.h"
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/pd/arguments.h"
 #include "compiler/dialects/pd/formulas.h"
 #include "compiler/dialects/pd/tables.h"
+#include "compiler/ops/arithmetic.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse::pd {

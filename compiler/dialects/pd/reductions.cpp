@@ -1,8 +1,8 @@
 // Paddle's reductions, and batch normalisation.
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/pd/arguments.h"
 #include "compiler/dialects/pd/formulas.h"
 #include "compiler/dialects/pd/tables.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse::pd {

@@ -1,9 +1,9 @@
 // The functions of one float in Paddle's saved programs.
-#include "compiler/dialects/activations.h"
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/pd/arguments.h"
 #include "compiler/dialects/pd/pir/operands.h"
 #include "compiler/dialects/pd/pir/tables.h"
+#include "compiler/ops/activations.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse::pd::pir {

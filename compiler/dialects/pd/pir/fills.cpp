@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/pd/arguments.h"
 #include "compiler/dialects/pd/pir/operands.h"
 #include "compiler/dialects/pd/pir/tables.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse::pd::pir {

@@ -2,15 +2,15 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/dialects/arithmetic.h"
-#include "compiler/dialects/contractions.h"
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/pd/arguments.h"
 #include "compiler/dialects/pd/pir/operands.h"
 #include "compiler/dialects/pd/pir/tables.h"
-#include "compiler/dialects/pooling.h"
-#include "compiler/dialects/selection.h"
-#include "compiler/dialects/stretches.h"
+#include "compiler/ops/arithmetic.h"
+#include "compiler/ops/contractions.h"
+#include "compiler/ops/formulas.h"
+#include "compiler/ops/pooling.h"
+#include "compiler/ops/selection.h"
+#include "compiler/ops/stretches.h"
 #include "support/status.h"
 
 namespace kfuse::pd::pir {

@@ -1,10 +1,10 @@
 // The gathers and pads of Paddle's saved programs.
 #include <algorithm>
 
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/pd/pir/operands.h"
 #include "compiler/dialects/pd/pir/tables.h"
-#include "compiler/dialects/selection.h"
+#include "compiler/ops/formulas.h"
+#include "compiler/ops/selection.h"
 #include "support/status.h"
 
 namespace kfuse::pd::pir {

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/pd/arguments.h"
-#include "compiler/dialects/shape_values.h"
+#include "compiler/ops/formulas.h"
+#include "compiler/ops/shape_values.h"
 #include "support/status.h"
 
 namespace kfuse::pd::pir {

@@ -4,11 +4,11 @@
 #include <numeric>
 #include <set>
 
-#include "compiler/dialects/contractions.h"
-#include "compiler/dialects/formulas.h"
 #include "compiler/dialects/pd/formulas.h"
 #include "compiler/dialects/pd/pir/operands.h"
 #include "compiler/dialects/pd/pir/tables.h"
+#include "compiler/ops/contractions.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse::pd::pir {

@@ -1,8 +1,8 @@
-#include "compiler/dialects/pooling.h"
+#include "compiler/ops/pooling.h"
 
 #include <algorithm>
 
-#include "compiler/dialects/formulas.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse {

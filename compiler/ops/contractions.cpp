@@ -1,8 +1,8 @@
-#include "compiler/dialects/contractions.h"
+#include "compiler/ops/contractions.h"
 
 #include <algorithm>
 
-#include "compiler/dialects/formulas.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse {

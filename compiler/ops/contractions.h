@@ -2,7 +2,7 @@
 // performs each.
 #pragma once
 
-#include "compiler/dialects/builder.h"
+#include "compiler/ops/builder.h"
 
 namespace kfuse {
 

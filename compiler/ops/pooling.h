@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "compiler/dialects/builder.h"
+#include "compiler/ops/builder.h"
 
 namespace kfuse {
 

@@ -1,4 +1,4 @@
-#include "compiler/dialects/size_equations.h"
+#include "compiler/ops/size_equations.h"
 
 #include <algorithm>
 #include <cstring>

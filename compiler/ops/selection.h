@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "compiler/dialects/builder.h"
+#include "compiler/ops/builder.h"
 
 namespace kfuse {
 

@@ -1,9 +1,9 @@
 // The builder's core, and its pointwise ops and reductions. Views are in builder_views.cpp.
-#include "compiler/dialects/builder.h"
+#include "compiler/ops/builder.h"
 
 #include <algorithm>
 
-#include "compiler/dialects/size_equations.h"
+#include "compiler/ops/size_equations.h"
 #include "compiler/reference/fold.h"
 #include "support/status.h"
 

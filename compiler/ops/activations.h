@@ -1,7 +1,7 @@
 // The activations that several dialects share. Each takes floats, and passes a NaN on.
 #pragma once
 
-#include "compiler/dialects/arithmetic.h"
+#include "compiler/ops/arithmetic.h"
 
 namespace kfuse {
 

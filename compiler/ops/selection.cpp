@@ -1,10 +1,10 @@
-#include "compiler/dialects/selection.h"
+#include "compiler/ops/selection.h"
 
 #include <algorithm>
 #include <bit>
 
-#include "compiler/dialects/formulas.h"
 #include "compiler/ir/saturating.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "compiler/dialects/builder.h"
+#include "compiler/ops/builder.h"
 
 namespace kfuse {
 

@@ -1,7 +1,7 @@
 // Tests and arithmetic on single elements, as Python and several frameworks define them.
 #pragma once
 
-#include "compiler/dialects/builder.h"
+#include "compiler/ops/builder.h"
 
 namespace kfuse {
 

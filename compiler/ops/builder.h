@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "compiler/dialects/failure.h"
 #include "compiler/ir/graph.h"
+#include "compiler/ops/failure.h"
 
 namespace kfuse {
 

@@ -1,8 +1,8 @@
-#include "compiler/dialects/stretches.h"
+#include "compiler/ops/stretches.h"
 
 #include <numeric>
 
-#include "compiler/dialects/formulas.h"
+#include "compiler/ops/formulas.h"
 #include "support/status.h"
 
 namespace kfuse {

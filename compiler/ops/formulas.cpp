@@ -1,10 +1,10 @@
-#include "compiler/dialects/formulas.h"
+#include "compiler/ops/formulas.h"
 
 #include <cmath>
 #include <limits>
 #include <numbers>
 
-#include "compiler/dialects/arithmetic.h"
+#include "compiler/ops/arithmetic.h"
 #include "support/status.h"
 
 namespace kfuse {

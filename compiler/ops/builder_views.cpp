@@ -1,8 +1,8 @@
 // The builder's views: each checks its arguments and writes down an index map.
 #include <algorithm>
 
-#include "compiler/dialects/builder.h"
-#include "compiler/dialects/size_equations.h"
+#include "compiler/ops/builder.h"
+#include "compiler/ops/size_equations.h"
 #include "support/status.h"
 
 namespace kfuse {

@@ -1,4 +1,4 @@
-#include "compiler/dialects/shape_values.h"
+#include "compiler/ops/shape_values.h"
 
 #include <algorithm>
 

@@ -45,8 +45,8 @@ int measure(std::string_view name, void (*make)(GraphMaker&, int), int nodes) {
   const int64_t before = peak_kilobytes();
   const auto start = StageTimes::Clock::now();
   StageTimes times;
-  const auto translation = Translation::begin(graph.request, times);
-  const auto plan = translation.ok() ? translation->draft_plan(90, times) : translation.status();
+  const auto translation = Translation::begin(graph.request, 90, times);
+  const auto plan = translation.ok() ? translation->draft_plan(times) : translation.status();
   const std::chrono::duration<double, std::micro> time = StageTimes::Clock::now() - start;
   if (!plan.ok()) {
     fmt::print(stderr, "{}\n", plan.status().ToString());

@@ -19,9 +19,8 @@ Shape joined(Shape first, const Shape& second) {
   return first;
 }
 
-HostOp host_op_of(const ExternalCall& call) {
-  const auto* convolution = call.as<Convolution>();
-  if (convolution == nullptr) return {"product"};
+HostOp host_op_of(const std::optional<Convolution>& convolution) {
+  if (!convolution) return {"product"};
   Shape arguments = {convolution->groups};
   for (const auto& [stride, dilation, before, after] : convolution->axes) {
     arguments.insert(arguments.end(), {stride, dilation, before, after});
@@ -46,11 +45,10 @@ HostOp host_op_of(const Op& op) {
             return HostOp{"reduce", {x.axes.begin(), x.axes.end()}, info(x.combiner).name};
           },
           [](const op::Scan& x) { return HostOp{"scan", {x.axis}, info(x.combiner).name}; },
-          [](const op::External& x) { return host_op_of(*x.call); },
+          [](const op::Contraction& x) { return host_op_of(x.spec->convolution); },
           [](const op::Input&) { return HostOp{"input"}; },
-          // A host graph has no stores, and a result is written with its call.
-          [](const op::Store&) { return HostOp(); },
-          [](const op::Result&) { return HostOp(); },
+          // A host graph has no other ops.
+          [](const auto&) { return HostOp(); },
       },
       op);
 }
@@ -59,22 +57,18 @@ HostOp host_op_of(const Op& op) {
 
 void write_host_graph(const Graph& graph, v1::Host& message) {
   SizeTable table(*message.mutable_sizes());
-  std::vector<uint32_t> positions(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    if (node.is<op::External>()) ++id;
-    positions[id] = message.nodes_size();
+  for (const Node& node : graph.nodes) {
     v1::Host::Node& written = *message.add_nodes();
     HostOp op = host_op_of(node.op);
     written.set_op(std::string(op.name));
     written.set_combiner(std::string(op.combiner));
     written.set_data(std::move(op.data));
-    written.set_dtype(static_cast<v1::DType>(graph[id].type.dtype));
-    table.sizes(graph[id].type.shape, *written.mutable_shape());
+    written.set_dtype(static_cast<v1::DType>(node.type.dtype));
+    table.sizes(node.type.shape, *written.mutable_shape());
     table.sizes(op.arguments, *written.mutable_arguments());
-    for (const NodeId operand : node.operands) written.add_operands(positions[operand]);
+    for (const NodeId operand : node.operands) written.add_operands(operand);
   }
-  for (const Output& output : graph.outputs) message.add_outputs(positions[output.node]);
+  for (const Output& output : graph.outputs) message.add_outputs(output.node);
 }
 
 }  // namespace kfuse

@@ -1,6 +1,6 @@
 kfuse_library(kfuse_ir
-  SOURCES ir/expr.cpp ir/expr_division.cpp ir/graph.cpp ir/kernel.cpp ir/matrices.cpp ir/primitive.cpp
-          ir/shape.cpp ir/window.cpp
+  SOURCES ir/expr.cpp ir/expr_division.cpp ir/graph.cpp ir/kernel.cpp ir/matrices.cpp ir/place.cpp
+          ir/primitive.cpp ir/shape.cpp ir/window.cpp
   PUBLIC kfuse_support)
 
 kfuse_library(kfuse_source
@@ -20,10 +20,13 @@ kfuse_library(kfuse_passes
           passes/split_reductions.cpp passes/transposes.cpp passes/update_in_place.cpp passes/widen.cpp
   PUBLIC kfuse_reference)
 
+kfuse_library(kfuse_cost
+  SOURCES cost/contractions.cpp cost/decision.cpp cost/model.cpp cost/target.cpp cost/values.cpp
+  PUBLIC kfuse_ir)
+
 kfuse_library(kfuse_dispatch
-  SOURCES dispatch/choose.cpp dispatch/conversion_costs.cpp dispatch/expansions.cpp
-          dispatch/host_steps.cpp dispatch/implement.cpp dispatch/place.cpp dispatch/registry.cpp
-  PUBLIC kfuse_dialects kfuse_passes)
+  SOURCES dispatch/choose.cpp dispatch/host_steps.cpp dispatch/implement.cpp dispatch/registry.cpp
+  PUBLIC kfuse_cost kfuse_dialects)
 
 kfuse_library(kfuse_schedule
   SOURCES schedule/apply.cpp schedule/candidates.cpp schedule/code.cpp schedule/crossed.cpp
@@ -31,16 +34,19 @@ kfuse_library(kfuse_schedule
           schedule/limits.cpp schedule/overwrites.cpp schedule/parameters.cpp schedule/pointwise.cpp
           schedule/resident.cpp schedule/rewrites.cpp schedule/scanned.cpp schedule/scatter.cpp
           schedule/streamed.cpp schedule/streamed_code.cpp schedule/sweeps.cpp
-          schedule/team_writer.cpp schedule/teams.cpp schedule/tiles.cpp schedule/transfers.cpp
-          schedule/vector_writer.cpp schedule/vectorize.cpp
-  PUBLIC kfuse_ir)
+          schedule/team_counter.cpp schedule/team_writer.cpp schedule/teams.cpp schedule/tiles.cpp
+          schedule/transfers.cpp schedule/vector_writer.cpp schedule/vectorize.cpp
+          schedule/work_counter.cpp
+  PUBLIC kfuse_cost)
 
 kfuse_library(kfuse_fusion
-  SOURCES fusion/anchors.cpp fusion/axis_transform.cpp fusion/dependences.cpp fusion/horizontal.cpp
-          fusion/lineup.cpp fusion/lower.cpp fusion/merge.cpp fusion/pattern.cpp fusion/planner.cpp
-          fusion/recipe.cpp fusion/recipe_text.cpp fusion/site.cpp fusion/timeline.cpp
-  PUBLIC kfuse_schedule
-  PRIVATE kfuse_source)
+  SOURCES fusion/anchors.cpp fusion/axis_transform.cpp fusion/contractions.cpp
+          fusion/dependences.cpp fusion/expansions.cpp fusion/horizontal.cpp fusion/lineup.cpp
+          fusion/lower.cpp fusion/merge.cpp fusion/merge_costs.cpp fusion/merge_queue.cpp
+          fusion/neighbours.cpp fusion/pattern.cpp fusion/planner.cpp fusion/recipe.cpp
+          fusion/recipe_text.cpp fusion/site.cpp fusion/timeline.cpp
+  PUBLIC kfuse_passes kfuse_schedule
+  PRIVATE kfuse_ops kfuse_source)
 
 kfuse_library(kfuse_compiler
   SOURCES pipeline.cpp program/fused_steps.cpp program/in_place.cpp program/memory.cpp

@@ -2,6 +2,7 @@
 
 #include "compiler/dialects/convert.h"
 #include "compiler/dispatch/implement.h"
+#include "compiler/fusion/contractions.h"
 #include "compiler/fusion/planner.h"
 #include "compiler/passes/passes.h"
 #include "support/status.h"
@@ -32,11 +33,13 @@ absl::StatusOr<Program> compile(const SourceGraph& source, const CompileOptions&
   if (trace != nullptr) trace->passes.push_back({"convert", without_dead_code(conversion.graph)});
   times.lap("convert");
   KFUSE_ASSIGN_OR_RETURN(
-      std::vector<Decision> decisions,
-      choose_implementations(source, conversion, options.places, options.target.arch));
+      const std::vector<OpDecision> decisions,
+      choose_implementations(source, conversion, options.places, options.target));
   KFUSE_ASSIGN_OR_RETURN(Graph graph, implement(source, std::move(conversion), decisions));
   times.lap("dispatch");
-  if (trace != nullptr) trace->dispatch = std::move(decisions);
+  for (const OpDecision& decision : decisions) {
+    if (trace != nullptr && !decision.is_open) trace->dispatch.push_back(decision);
+  }
   return compile(std::move(graph), options, times, trace);
 }
 
@@ -48,6 +51,13 @@ absl::StatusOr<Program> compile(Graph graph, const CompileOptions& options, Stag
   };
   graph = after("dispatch", std::move(graph));
   graph = after("simplify", simplify(graph));
+  if (has_contractions(graph)) {
+    std::vector<Decision> untraced;
+    KFUSE_ASSIGN_OR_RETURN(
+        graph,
+        choose_contractions(graph, options.target, trace != nullptr ? trace->dispatch : untraced));
+    graph = after("simplify", simplify(after("choose contractions", std::move(graph))));
+  }
   graph = after("cancel transposes", cancel_transposes(std::move(graph)));
   graph = after("widen arithmetic", widen_arithmetic(std::move(graph), options.numerics));
   graph = after("simplify", simplify(graph));

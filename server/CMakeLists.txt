@@ -12,11 +12,11 @@ kfuse_protoc(stubs "${PROJECT_SOURCE_DIR}/proto" kfuse/v1/service.proto GRPC)
 kfuse_library(kfuse_stubs SOURCES ${stubs} PUBLIC kfuse_proto kfuse_grpc)
 
 kfuse_source_hash(hashes compiler_source_hash
-  GLOB support/* proto/* compiler/* codegen/* server/translation.* server/jobs.cpp)
+  GLOB support/* proto/* compiler/* codegen/* server/request_target.* server/translation.* server/jobs.cpp)
 kfuse_source_hash(hashes nvrtc_source_hash
   GLOB codegen/nvrtc/* proto/kfuse/v1/plan.proto server/jobs.cpp)
 
-kfuse_library(kfuse_translation SOURCES translation.cpp PUBLIC kfuse_codegen)
+kfuse_library(kfuse_translation SOURCES request_target.cpp translation.cpp PUBLIC kfuse_codegen)
 
 kfuse_library(kfuse_workers
   SOURCES allowance.cpp job_queue.cpp messages.cpp shares.cpp worker.cpp worker_pool.cpp

@@ -19,8 +19,8 @@ absl::StatusOr<Message> answer_draft(const std::string& bytes, int arch) {
   StageTimes times;
   v1::CompileRequest request;
   if (!request.ParseFromString(bytes)) return internal_error("a worker got no CompileRequest");
-  KFUSE_ASSIGN_OR_RETURN(const Translation translation, Translation::begin(request, times));
-  KFUSE_ASSIGN_OR_RETURN(const v1::Plan plan, translation.draft_plan(arch, times));
+  KFUSE_ASSIGN_OR_RETURN(const Translation translation, Translation::begin(request, arch, times));
+  KFUSE_ASSIGN_OR_RETURN(const v1::Plan plan, translation.draft_plan(times));
   Message answer(1);
   plan.SerializeToString(answer.data());
   times.lap("emit");

@@ -237,7 +237,8 @@ absl::StatusOr<Toolchain> Service::identify(Request& request, Call& call) {
     call.times.lap("parse");
     KFUSE_RETURN_IF_ERROR(check_pins(message));
     KFUSE_ASSIGN_OR_RETURN(toolchain, compilers_.choose(message.arch(), message.cuda_version()));
-    KFUSE_ASSIGN_OR_RETURN(const Translation translation, Translation::begin(message, call.times));
+    KFUSE_ASSIGN_OR_RETURN(const Translation translation,
+                           Translation::begin(message, toolchain.arch, call.times));
     call.key = plan_key(translation.digest(), toolchain);
     return absl::OkStatus();
   }));

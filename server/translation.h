@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "compiler/dispatch/place.h"
+#include "compiler/cost/target.h"
 #include "compiler/ir/numerics.h"
+#include "compiler/ir/place.h"
 #include "support/digest.h"
 #include "support/stage_times.h"
 
@@ -24,16 +25,18 @@ class Plan;
 // One request's graph, validated and in canonical order. Immutable, so any thread may use it.
 class Translation {
  public:
-  // Does only what a cache hit needs. Errors name the node and the cause.
-  static absl::StatusOr<Translation> begin(const v1::CompileRequest& request, StageTimes& times);
+  // Does only what a cache hit needs, for compute capability `arch` (90 for sm_90). Errors name the
+  // node and the cause.
+  static absl::StatusOr<Translation> begin(const v1::CompileRequest& request, int arch,
+                                           StageTimes& times);
 
-  // Covers the canonical graph and the request's options, but not the architecture.
+  // Covers the canonical graph, the request's options and its GPU, but not the architecture.
   const Digest& digest() const { return digest_; }
 
-  // Compiles for compute capability `arch` (90 for sm_90). The plan is whole but for its key, its
+  // The plan is whole but for its key, its
   // checksum, and all of each kernel except its name and source. Kernels are distinct, and a
   // kernel's name follows from its source.
-  absl::StatusOr<v1::Plan> draft_plan(int arch, StageTimes& times) const;
+  absl::StatusOr<v1::Plan> draft_plan(StageTimes& times) const;
 
   // The ops of all dialects, sorted.
   static std::vector<std::string> supported_ops();
@@ -43,6 +46,7 @@ class Translation {
 
   std::shared_ptr<const SourceGraph> graph_;
   Numerics numerics_ = Numerics::kDefault;
+  Target target_;
   std::vector<Place> places_;
   Digest digest_;
 };

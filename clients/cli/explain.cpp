@@ -24,11 +24,10 @@ absl::StatusOr<NamedGraph> read_named_graph(const std::filesystem::path& path) {
 }
 
 absl::StatusOr<std::string> explain_graph(const NamedGraph& named, const Flags& flags) {
-  CompileOptions options{.numerics = flags.numerics == "strict" ? Numerics::kStrict
-                                     : flags.numerics == "fast" ? Numerics::kFast
-                                                                : Numerics::kDefault};
-  KFUSE_ASSIGN_OR_RETURN(options.places, parse_places(flags.places));
   Compilation compilation{named.names};
+  CompileOptions& options = compilation.options;
+  if (flags.numerics == "strict") options.numerics = Numerics::kStrict;
+  KFUSE_ASSIGN_OR_RETURN(options.places, parse_places(flags.places));
   StageTimes times;
   KFUSE_ASSIGN_OR_RETURN(compilation.program,
                          compile(named.graph, options, times, &compilation.trace));

@@ -95,10 +95,6 @@ class HostReader {
     }
     KFUSE_ASSIGN_OR_RETURN(const Shape arguments, read_sizes(message.arguments()));
     KFUSE_ASSIGN_OR_RETURN(node.op, read_op(message, node, arguments));
-    if (node.is<op::External>()) {
-      graph.nodes.push_back({std::move(node.op), {DType::kOpaque}, std::move(node.operands)});
-      node = {op::Result{}, std::move(node.type), {graph.size() - 1}};
-    }
     nodes_.push_back(graph.size());
     graph.nodes.push_back(std::move(node));
     return absl::OkStatus();
@@ -146,7 +142,8 @@ class HostReader {
       return provided(are_axes, op::Scan{combiner, are_axes ? axes[0] : 0});
     }
     if (name == "product") {
-      return provided(operands == 2 && rank >= 2, op::External{builtin_call(MatrixProduct{}, 2)});
+      return provided(operands == 2 && rank >= 2,
+                      op::Contraction{std::make_shared<const ContractionSpec>()});
     }
     if (name == "convolution") {
       return provided(operands == 2 && count == 1 + 4 * (rank - 2), read_convolution(arguments));
@@ -174,7 +171,8 @@ class HostReader {
     for (size_t k = 1; k + 4 <= arguments.size(); k += 4) {
       convolution.axes.push_back({number(k), number(k + 1), arguments[k + 2], arguments[k + 3]});
     }
-    return op::External{builtin_call(std::move(convolution), 2)};
+    return op::Contraction{
+        std::make_shared<const ContractionSpec>(ContractionSpec{std::move(convolution)})};
   }
 
   std::vector<Expr> sizes_;

@@ -7,7 +7,9 @@
 #include <limits>
 #include <ranges>
 
-#include "compiler/dispatch/conversion_costs.h"
+#include "compiler/cost/contractions.h"
+#include "compiler/cost/values.h"
+#include "compiler/dispatch/registry.h"
 #include "support/status.h"
 
 namespace kfuse {
@@ -17,44 +19,40 @@ constexpr double kImpossibleNs = std::numeric_limits<double>::infinity();
 
 // What one op asks for, and who could do it.
 struct Task {
-  Work work = Work::kMoves;
+  OpKind kind = OpKind::kMoves;
   DType dtype = DType::kBool;
-  double operations = 0;
-  std::optional<NodeId> contraction;  // Its External node.
-  double widening_ns = 0;
-  std::vector<Fit> fits;  // Empty if there is nothing to decide.
+  double operations = 0;  // Beside those of its contractions.
+  std::vector<ContractionCost> contractions;
+  bool is_frameworks = false;
+  std::vector<Implementation> fits;  // Empty if there is nothing to decide.
 };
 
+constexpr Place kOnGpu[] = {{Place::Kind::kGpu}};
 // A graph of aten ops comes from a running PyTorch, whose libraries are tuned and loaded already.
-// They cannot read quantised weights, so for those a generated kernel competes.
-std::span<const Place> default_places(const SourceNode& node, const Task& task) {
-  static constexpr Place kOnGpu[] = {{Place::Target::kGpu}};
-  static constexpr Place kInFramework[] = {{Place::Target::kFramework}};
-  static constexpr Place kInEither[] = {{Place::Target::kFramework}, {Place::Target::kKernels}};
-  const bool is_pytorchs = node.op.starts_with("aten.") && !node.result_types.empty();
-  if (!task.contraction || !is_pytorchs) return kOnGpu;
-  return task.widening_ns > 0 ? std::span<const Place>(kInEither) : kInFramework;
-}
+constexpr Place kForPytorchsContractions[] = {{Place::Kind::kFramework}, {Place::Kind::kKernels}};
 
-bool is_hosts(const Fit& fit) { return fit.candidate->performer == Performer::kHost; }
+bool is_hosts(const Implementation& fit) { return fit.performer == Performer::kHost; }
+bool is_frameworks(const Implementation& fit) { return fit.performer == Performer::kFramework; }
 
-double run_ns(const Task& task, const Fit& fit) {
-  return fit.candidate->start_ns + task.operations / fit.candidate->operations_per_ns;
+// Copying a value between the GPU and the host. Nothing for one that is in the plan itself.
+double transfer_ns(const Node& node) {
+  if (node.is<op::Fill, op::Constant, op::Index>()) return 0;
+  return host_copy_ns(static_cast<double>(typical_bytes(node.type)));
 }
 
 class Chooser {
  public:
-  Chooser(const SourceGraph& source, const Conversion& conversion)
+  Chooser(const SourceGraph& source, const Conversion& conversion, const Target& target)
       : source_(source),
         conversion_(conversion),
         graph_(conversion.graph),
-        costs_(conversion.graph),
+        target_(target),
         uses_(conversion.values.size()) {}
 
-  absl::StatusOr<std::vector<Decision>> run(std::span<const Place> places, int arch) && {
+  absl::StatusOr<std::vector<OpDecision>> run(std::span<const Place> places) && {
     std::vector<Task> tasks;
     for (int op = 0; op < std::ssize(source_.nodes); ++op) {
-      KFUSE_ASSIGN_OR_RETURN(tasks.emplace_back(), task_of(op, places, arch));
+      KFUSE_ASSIGN_OR_RETURN(tasks.emplace_back(), task_of(op, places));
     }
     for (const SourceOutput& output : source_.outputs) note_read(output.value, kImpossibleNs);
     for (int op = static_cast<int>(tasks.size()); op-- > 0;) {
@@ -64,26 +62,31 @@ class Chooser {
       }
     }
 
-    std::vector<Decision> decisions;
+    std::vector<OpDecision> decisions;
     for (int op = 0; op < std::ssize(tasks); ++op) {
       const Task& task = tasks[op];
       if (task.fits.empty()) continue;
       std::vector<Offer> offers;
       offers.reserve(task.fits.size());
-      for (const Fit& fit : task.fits) offers.push_back(price(op, task, fit));
+      for (const Implementation& fit : task.fits) offers.push_back(price(op, task, fit));
       std::ranges::stable_sort(offers, {}, &Offer::total_ns);
-      take(op, task, offers.front());
+      for (const ValueId id : results_of(op)) uses_[id].is_made_on_host = is_hosts(offers[0]);
       const bool is_plain = offers.size() == 1 && offers[0].performer == Performer::kKernel &&
-                            offers[0].place.precision == task.dtype && !task.contraction;
+                            offers[0].place.precision == task.dtype && task.contractions.empty();
       if (is_plain) continue;
+      const bool is_open = stays_open(task, offers);
+      if (is_open) keep_permitted(task, offers);
       const SourceNode& node = source_.nodes[op];
-      decisions.push_back({op, describe_node(node.name, node.op), std::move(offers)});
+      decisions.push_back({{describe_node(node.name, node.op), std::move(offers)},
+                           op,
+                           is_open,
+                           task.is_frameworks});
     }
     return decisions;
   }
 
  private:
-  // Of one of the source's values.
+  // How one of the source's values is made and read.
   struct Use {
     bool is_made_on_host = false;
     // What it costs its readers to have it made on either side: at most one copy.
@@ -93,7 +96,7 @@ class Chooser {
 
   const Node& node_of(ValueId id) const { return graph_[conversion_.values[id].node]; }
 
-  auto results_of(int op) const {
+  std::ranges::iota_view<ValueId, ValueId> results_of(int op) const {
     const ValueId first = conversion_.ops[op].first_result;
     return std::views::iota(first, first + source_.nodes[op].output_count);
   }
@@ -118,40 +121,30 @@ class Chooser {
     Task task{.dtype = dtype_of(op)};
     for (NodeId id = added.first; id < added.end; ++id) {
       const Node& node = graph_[id];
-      if (const auto* external = node.as<op::External>()) {
-        if (!external->call->builtin) return std::nullopt;
-        task.contraction = id;
+      if (node.is<op::External>()) return std::nullopt;
+      if (const auto* contraction = node.as<op::Contraction>()) {
+        task.kind = contraction->spec->convolution ? OpKind::kConvolution : OpKind::kProduct;
+        task.dtype = graph_[node.operands[1]].type.dtype;
+        task.contractions.emplace_back(graph_, id);
       } else if (node.does_arithmetic()) {
-        task.work = Work::kArithmetic;
+        if (task.contractions.empty()) task.kind = OpKind::kArithmetic;
         task.operations += typical_elements(graph_[node.operands[0]].type.shape);
       }
     }
-    if (task.contraction) examine_contraction(task);
     return task;
   }
 
-  void examine_contraction(Task& task) const {
-    const Node& node = graph_[*task.contraction];
-    const Type& second = graph_[node.operands[1]].type;
-    const bool is_product = node.as<op::External>()->call->as<MatrixProduct>() != nullptr;
-    const std::span<const Expr> summed =
-        is_product ? std::span(second.shape).last(2).first(1) : std::span(second.shape).subspan(1);
-    task.work = is_product ? Work::kProduct : Work::kConvolution;
-    task.dtype = second.dtype;
-    if (is_product) task.widening_ns = widening_ns(graph_, *task.contraction);
-    task.operations +=
-        2 * typical_elements(summed) * typical_elements(graph_[*task.contraction + 1].type.shape);
-  }
-
-  absl::StatusOr<Task> task_of(int op, std::span<const Place> places, int arch) const {
+  absl::StatusOr<Task> task_of(int op, std::span<const Place> places) const {
     const SourceNode& node = source_.nodes[op];
     std::optional<Task> task = examine(op);
     if (!task) return Task();
-    if (places.empty()) places = default_places(node, *task);
-    task->fits = find_fits(task->work, task->dtype, places, arch);
-    std::erase_if(task->fits, [&](const Fit& fit) {
-      return fit.candidate->performer == Performer::kFramework && node.result_types.empty();
-    });
+    if (places.empty()) {
+      task->is_frameworks =
+          !task->contractions.empty() && node.op.starts_with("aten.") && !node.result_types.empty();
+      places = task->is_frameworks ? std::span<const Place>(kForPytorchsContractions) : kOnGpu;
+    }
+    task->fits = find_implementations(task->kind, task->dtype, places, target_.arch);
+    if (node.result_types.empty()) std::erase_if(task->fits, is_frameworks);
     if (!task->fits.empty()) return *std::move(task);
     std::vector<std::string> tried;
     tried.reserve(places.size());
@@ -161,12 +154,24 @@ class Chooser {
                          fmt::join(tried, ", "));
   }
 
+  double run_ns(const Task& task, const Implementation& fit) const {
+    double ns = 0;
+    for (const ContractionCost& contraction : task.contractions)
+      ns += contraction.alone_ns(fit, target_);
+    if (is_hosts(fit)) return ns + host_ns(task.operations);
+    // The framework's op is a launch and a pass over memory. A generated one fuses.
+    if (is_frameworks(fit) && task.contractions.empty())
+      return target_.launch_ns + memory_ns(2 * task.operations * bytes_of(task.dtype), target_);
+    const int casts = fit.place.precision == task.dtype ? 0 : 2;
+    return ns + (is_frameworks(fit) ? 0 : issue_ns((1 + casts) * task.operations, target_));
+  }
+
   // How much less an op and its readers cost if it runs on the GPU than on the host.
   double saving_on_gpu(int op, const Task& task) const {
     if (std::ranges::none_of(task.fits, is_hosts)) return kImpossibleNs;
     double on_gpu = kImpossibleNs;
     double on_host = kImpossibleNs;
-    for (const Fit& fit : task.fits) {
+    for (const Implementation& fit : task.fits) {
       double& least = is_hosts(fit) ? on_host : on_gpu;
       least = std::min(least, run_ns(task, fit) + readers_ns(op, fit));
     }
@@ -178,7 +183,7 @@ class Chooser {
     ns = std::min(ns + std::abs(saving_on_gpu), transfer_ns(node_of(id)));
   }
 
-  double readers_ns(int op, const Fit& fit) const {
+  double readers_ns(int op, const Implementation& fit) const {
     double ns = 0;
     for (const ValueId id : results_of(op)) {
       ns += is_hosts(fit) ? uses_[id].if_on_host_ns : uses_[id].if_on_gpu_ns;
@@ -186,58 +191,51 @@ class Chooser {
     return ns;
   }
 
-  Offer price(int op, const Task& task, const Fit& fit) {
-    Offer offer{fit.candidate->performer, fit.place, run_ns(task, fit), readers_ns(op, fit)};
+  Offer price(int op, const Task& task, const Implementation& fit) const {
+    Offer offer{fit, run_ns(task, fit), readers_ns(op, fit)};
     for (const ValueId id : source_.nodes[op].inputs) {
       if (id != kAbsent && uses_[id].is_made_on_host != is_hosts(fit)) {
-        offer.conversion_ns += transfer_ns(node_of(id));
-      }
-    }
-    if (offer.performer != Performer::kKernel) offer.conversion_ns += task.widening_ns;
-    if (offer.performer == Performer::kCublas) {
-      offer.conversion_ns += costs_.around_cublas(*task.contraction, *fit.place.precision);
-    } else if (offer.performer == Performer::kKernel) {
-      if (task.work == Work::kConvolution) {
-        offer.conversion_ns += costs_.around_convolution(*task.contraction, fit.place.layout);
-      }
-      if (fit.place.precision != task.dtype) {
-        offer.conversion_ns += fused_casts_ns(task.operations);
+        offer.neighbours_ns += transfer_ns(node_of(id));
       }
     }
     return offer;
   }
 
-  void take(int op, const Task& task, const Offer& offer) {
-    for (const ValueId id : results_of(op)) {
-      uses_[id].is_made_on_host = offer.performer == Performer::kHost;
+  // Whether the op's neighbours could change the choice among its offers on the GPU. The framework
+  // takes an op whole, so it competes only for one that has a single contraction.
+  bool stays_open(const Task& task, std::span<const Offer> offers) const {
+    if (task.contractions.empty() || is_hosts(offers[0])) return false;
+    if (!is_frameworks(offers[0])) return true;
+    const auto rival = std::ranges::find_if_not(offers.subspan(1), is_hosts);
+    if (task.contractions.size() > 1 || rival == offers.subspan(1).end()) return false;
+    // At the most, each tensor's launch, its write and its reads are spared.
+    const ContractionCost& cost = task.contractions[0];
+    const double bytes = cost.stored(0).bytes + cost.stored(1).bytes + cost.result_bytes();
+    return rival->run_ns - offers[0].run_ns < 3 * target_.launch_ns + memory_ns(4 * bytes, target_);
+  }
+
+  static void keep_permitted(const Task& task, std::vector<Offer>& offers) {
+    offers.clear();
+    for (const Implementation& fit : task.fits) {
+      if (!is_hosts(fit) && (!is_frameworks(fit) || task.contractions.size() == 1))
+        offers.push_back({fit});
     }
-    if (offer.place.layout == Place::Layout::kNhwc) costs_.note_channels_last(*task.contraction);
   }
 
   const SourceGraph& source_;
   const Conversion& conversion_;
   const Graph& graph_;
-  ConversionCosts costs_;
+  const Target& target_;
   std::vector<Use> uses_;  // By ValueId.
 };
 
 }  // namespace
 
-absl::StatusOr<std::vector<Decision>> choose_implementations(const SourceGraph& source,
-                                                             const Conversion& conversion,
-                                                             std::span<const Place> places,
-                                                             int arch) {
-  return Chooser(source, conversion).run(places, arch);
-}
-
-std::string to_string(const Decision& decision) {
-  std::string text = decision.description + "\n";
-  for (const Offer& offer : decision.offers) {
-    text += fmt::format("  {} {} at {}: {:.1f} us, and {:.1f} us of conversions\n",
-                        &offer == decision.offers.data() ? "by" : "not", name_of(offer.performer),
-                        to_string(offer.place), offer.run_ns / 1e3, offer.conversion_ns / 1e3);
-  }
-  return text;
+absl::StatusOr<std::vector<OpDecision>> choose_implementations(const SourceGraph& source,
+                                                               const Conversion& conversion,
+                                                               std::span<const Place> places,
+                                                               const Target& target) {
+  return Chooser(source, conversion, target).run(places);
 }
 
 }  // namespace kfuse

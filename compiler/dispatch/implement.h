@@ -9,9 +9,9 @@
 
 namespace kfuse {
 
-// Afterwards each product is cuBLAS's, the host's nodes are in steps, and no convolution is left.
-// Casts and transposes stand around the ops that need them, for the passes to fuse or cancel.
+// Afterwards the host's nodes are in steps, and each contraction that is left lists what may
+// perform it. Casts stand around the ops that need them, for the passes to fuse or cancel.
 absl::StatusOr<Graph> implement(const SourceGraph& source, Conversion conversion,
-                                std::span<const Decision> decisions);
+                                std::span<const OpDecision> decisions);
 
 }  // namespace kfuse

@@ -1,3 +1,3 @@
 kfuse_library(kfuse_explain
-  SOURCES difference.cpp dot.cpp steps.cpp text.cpp
+  SOURCES difference.cpp dot.cpp estimates.cpp steps.cpp text.cpp
   PUBLIC kfuse_compiler)

@@ -103,7 +103,7 @@ class Comparison {
 
   std::optional<std::array<std::string, 2>> run() && {
     // Bound by position, so that a new field does not compile until it is compared.
-    const auto& [dialect_versions, symbols, inputs, is_donated, constants, nodes, outputs] =
+    const auto& [dialect_versions, symbols, hints, inputs, is_donated, constants, nodes, outputs] =
         a_.graph;
     ask_graphs([](const SourceGraph& graph) {
       return fmt::format("has dialect versions {}", graph.dialect_versions);
@@ -141,6 +141,10 @@ class Comparison {
       const auto [min, max] = side.graph.symbols[k];
       return Answer{"symbol " + quote(side.names.symbols[k]),
                     fmt::format("ranges from {} to {}", min, max)};
+    });
+    ask([&](const Side& side) {
+      return Answer{"symbol " + quote(side.names.symbols[k]),
+                    fmt::format("has a hint that counts as {}", side.graph.hints[k])};
     });
   }
 

@@ -11,12 +11,13 @@ namespace kfuse {
 
 struct Compilation {
   GraphNames names;
+  CompileOptions options;
   Trace trace;
   Program program;
 };
 
-// The graph after each pass, the steps with their recipes and schedules, why neighbours were not
-// fused, and the bytes moved before and after.
+// The graph after each pass, the steps with their recipes, schedules and estimates, why neighbours
+// were not fused, and the bytes moved before and after.
 std::string explain_in_text(const Compilation& compilation);
 
 // The last graph in Graphviz's DOT language, with a box around each step.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/explain/estimates.h"
 #include "compiler/explain/explain.h"
 #include "compiler/explain/steps.h"
 #include "support/status.h"
@@ -69,7 +70,8 @@ std::string dispatch_section(const Trace& trace) {
   return section("Dispatch", body);
 }
 
-std::string step_section(const Graph& graph, const StepSummary& summary, int number) {
+std::string step_section(const Compilation& compilation, const StepSummary& summary, int number) {
+  const Graph& graph = compilation.program.graph;
   std::string body = fmt::format("reads {}, writes {}: {} bytes\n", listed(summary.reads),
                                  listed(summary.writes), to_string(summary.bytes));
   if (summary.recipe != nullptr) {
@@ -81,8 +83,9 @@ std::string step_section(const Graph& graph, const StepSummary& summary, int num
   }
   if (const auto* launch = std::get_if<Launch>(&summary.step->action)) {
     body += section("schedule", to_string(launch->kernel->schedule));
-    for (const Function& variant : launch->code().variants)
-      body += fmt::format("blocks: {}\n", to_string(variant.blocks));
+    const auto [counts, others] =
+        explain_estimate(graph, *summary.recipe, *launch, compilation.options);
+    body += section("estimate, not a measurement", counts) + section("other candidates", others);
     for (const auto& [written, read] : launch->overwrites) {
       body += fmt::format("%{} takes the place of %{}\n", launch->buffers[written],
                           launch->buffers[read]);
@@ -148,7 +151,7 @@ std::string explain_in_text(const Compilation& compilation) {
   std::string text = names_section(compilation) + pass_sections(compilation.trace);
   text += dispatch_section(compilation.trace);
   for (int k = 0; k < std::ssize(steps); ++k) {
-    text += step_section(compilation.program.graph, steps[k], k + 1);
+    text += step_section(compilation, steps[k], k + 1);
   }
   text += refusals_section(compilation.trace.fusion.refusals, steps);
   text += memory_section(compilation, steps);

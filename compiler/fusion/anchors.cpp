@@ -2,7 +2,8 @@
 // where they want it are known, so the price of inlining it is too.
 #include <algorithm>
 
-#include "compiler/fusion/costs.h"
+#include "compiler/cost/model.h"
+#include "compiler/cost/values.h"
 #include "compiler/fusion/group.h"
 #include "compiler/ir/saturating.h"
 #include "compiler/schedule/limits.h"
@@ -11,10 +12,6 @@
 namespace kfuse {
 namespace {
 
-bool is_always_anchor(const Node& node) {
-  return node.is_stored() || node.is<op::Reduce, op::Scan>();
-}
-
 // Computing it again costs next to nothing, and reads no more than reading it would.
 bool is_free(const Graph& graph, const Node& node) {
   return node.is<op::Fill, op::Index, op::View>() ||
@@ -22,35 +19,10 @@ bool is_free(const Graph& graph, const Node& node) {
           bytes_of(node.type.dtype) > bytes_of(graph[node.operands[0]].type.dtype));
 }
 
-// What it takes to compute a node from values that are certain to be in memory. Shared operands are
-// counted each time, so this is an upper bound.
-struct Price {
-  int64_t instructions = 0;  // An element.
-  int64_t bytes = 0;         // In all.
-};
-
-std::vector<Price> price_nodes(const Graph& graph) {
-  std::vector<Price> prices(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    Price& price = prices[id];
-    if (node.is_given() || is_always_anchor(node)) {
-      price.bytes = typical_bytes(node.type);
-      continue;
-    }
-    // A costly value that is broadcast will be an anchor.
-    if (node.is<op::View>() && prices[node.operands[0]].instructions > kMaxRecomputedCost) {
-      price.bytes = typical_bytes(graph[node.operands[0]].type);
-      if (price.bytes < typical_bytes(node.type)) continue;
-      price.bytes = 0;
-    }
-    price.instructions = instructions_of(node);
-    for (const NodeId operand : node.operands) {
-      price.instructions = saturating_add(price.instructions, prices[operand].instructions);
-      price.bytes = saturating_add(price.bytes, prices[operand].bytes);
-    }
-  }
-  return prices;
+// It only guards the reads of its one operand that is not a fill.
+bool is_pad(const Graph& graph, const Node& node) {
+  const auto is_read = [&](NodeId operand) { return !graph[operand].is<op::Fill>(); };
+  return node.is<op::Concat>() && std::ranges::count_if(node.operands, is_read) == 1;
 }
 
 class AnchorFinder {
@@ -58,7 +30,7 @@ class AnchorFinder {
   AnchorFinder(const Graph& graph, const Target& target)
       : graph_(graph),
         target_(target),
-        prices_(price_nodes(graph)),
+        prices_(price_recomputations(graph)),
         groups_(graph.size()),
         readers_(graph.size()) {}
 
@@ -76,7 +48,7 @@ class AnchorFinder {
  private:
   bool should_inline(NodeId id) const {
     const Node& node = graph_[id];
-    if (is_always_anchor(node)) return false;
+    if (needs_own_loops(node)) return false;
     if (node.is<op::Fill, op::Index>()) return true;
     int64_t evaluations = 0;
     bool has_many_sites = false;
@@ -93,8 +65,41 @@ class AnchorFinder {
     // With k readers, inlining reads the sources k times. An anchor reads them once, and its own
     // value is then written once and read k times.
     const int64_t k = std::ssize(readers_[id]);
-    return saturating_mul(k - 1, prices_[id].bytes) <=
-           saturating_mul(k + 1, typical_bytes(node.type));
+    const int64_t own = typical_bytes(node.type);
+    if (saturating_mul(k - 1, prices_[id].bytes) > saturating_mul(k + 1, own)) return false;
+    const double storing_ns = memory_ns(2 * static_cast<double>(own), target_) +
+                              (prices_[id].follows_kernel ? 0 : target_.launch_ns);
+    return is_pad(graph_, node) || recomputing_ns(id) <= storing_ns;
+  }
+
+  // The time that the node would add to its readers. One that waits for memory has instructions to
+  // spare, and the inner loop of a contraction has none.
+  double recomputing_ns(NodeId id) const {
+    double ns = 0;
+    for (const NodeId reader : readers_[id]) {
+      const Pattern& pattern = groups_[reader]->pattern;
+      const double iterations = typical_elements(pattern.loops().extents);
+      Work work = work_of(pattern);
+      ns -= busy_ns(work, target_);
+      work.instructions += iterations * static_cast<double>(pattern.reads().at(id).size()) *
+                           static_cast<double>(prices_[id].instructions);
+      ns += busy_ns(work, target_);
+    }
+    return ns;
+  }
+
+  // The least that a pattern does, whatever is yet to be inlined into it.
+  Work work_of(const Pattern& pattern) const {
+    const double iterations = typical_elements(pattern.loops().extents);
+    Work work{.instructions = iterations * pattern.size().accesses};
+    for (const auto& [node, elements] : pattern.reads()) {
+      work.memory_bytes +=
+          static_cast<double>(std::min(typical_bytes(graph_[node].type), prices_[node].bytes));
+    }
+    for (const auto& [node, element] : pattern.nests()) {
+      work.memory_bytes += static_cast<double>(typical_bytes(graph_[node].type));
+    }
+    return work;
   }
 
   // A merge joins two reductions that have the same rows. Nesting serves a reader that has others,
@@ -109,7 +114,7 @@ class AnchorFinder {
     const Type read_again{graph_[node.operands[0]].type.dtype, {volume(loops.extents) * sites}};
     const int weight =
         sites * weight_of_reduction(node.as<op::Reduce>()->combiner, node.type.dtype);
-    return typical_bytes(read_again) <= target_.launch_bytes &&
+    return takes_less_than_a_launch(typical_bytes(read_again), target_) &&
            fits_a_part(pattern.size() + KernelSize{.operations = sites, .reductions = weight}).ok();
   }
 
@@ -175,7 +180,7 @@ class AnchorFinder {
 
   const Graph& graph_;
   const Target& target_;
-  const std::vector<Price> prices_;
+  const std::vector<Recomputation> prices_;
   std::vector<std::unique_ptr<Group>> groups_;
   std::vector<absl::InlinedVector<NodeId, 2>> readers_;  // The anchors whose patterns read a node.
 };

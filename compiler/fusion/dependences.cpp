@@ -95,12 +95,13 @@ std::vector<int> Dependences::predecessors(int vertex) {
   return found;
 }
 
-absl::Status Dependences::merge(int host, int guest) {
+absl::Status Dependences::merge(int host, int guest, absl::FunctionRef<absl::Status()> last_check) {
   const auto [first, last] = std::ranges::minmax({host, guest}, {}, [&](int x) { return rank(x); });
   std::vector<int> after;
   std::vector<int> before;
   KFUSE_RETURN_IF_ERROR(search(first, last, &Vertex::successors, true, after));
   KFUSE_RETURN_IF_ERROR(search(last, first, &Vertex::predecessors, true, before));
+  KFUSE_RETURN_IF_ERROR(last_check());
   swap_ranks(std::move(before), host, guest, std::move(after));
 
   vertices_[guest].merged_into = host;

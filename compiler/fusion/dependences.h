@@ -1,6 +1,7 @@
 // The order that groups and external steps must keep, maintained as groups merge.
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
 #include <span>
@@ -23,7 +24,8 @@ class Dependences {
 
   // Merges `guest` into `host`, unless a path between them leads through a third vertex. The search
   // for one is bounded, which keeps planning linear; if it gives up, the merge is refused too.
-  absl::Status merge(int host, int guest);
+  // `last_check` is asked only about a merge that would otherwise be made.
+  absl::Status merge(int host, int guest, absl::FunctionRef<absl::Status()> last_check);
   // Adds an edge at any time, unless it would close a cycle or the search for one gives up.
   bool try_to_order(int from, int to);
   // Starts from another topological order of the vertices that have edges.

@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
+#include "compiler/cost/target.h"
 #include "compiler/fusion/pattern.h"
 #include "compiler/fusion/recipe.h"
-#include "compiler/schedule/target.h"
 
 namespace kfuse {
 
@@ -30,6 +30,7 @@ struct Merge {
   std::optional<std::pair<recipe::Copy, Pattern>> copy;
   std::vector<AxisStep> steps;
   Relooping relooping;
+  bool is_crossed = false;  // See find_crossed_merge().
 };
 
 // Finds a merge in which both groups meet each element of `link`, a node that each reads or

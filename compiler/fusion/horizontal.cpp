@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <list>
 
-#include "compiler/fusion/costs.h"
+#include "compiler/cost/values.h"
 #include "compiler/fusion/lineup.h"
+#include "compiler/fusion/merge_costs.h"
 #include "compiler/schedule/candidates.h"
 #include "compiler/schedule/transfers.h"
 #include "support/status.h"
@@ -50,18 +51,11 @@ absl::flat_hash_set<int> parameters_of(const Kernel& kernel) {
 
 SharedLaunch shared_launch_of(Group& group, const Kernel& kernel) {
   const Pattern& pattern = group.pattern;
-  SharedLaunch launch{
-      &group, {PartForm(kernel.parts[0], kernel.buffers)}, pattern.size(), parameters_of(kernel)};
-  const auto count = [&](NodeId node, int64_t sites) {
-    const Type& type = pattern.graph()[node].type;
-    const int64_t moved = typical_bytes({type.dtype, {volume(pattern.loops().extents) * sites}});
-    launch.bytes = saturating_add(launch.bytes, std::min(typical_bytes(type), moved));
-  };
-  for (const auto& [node, elements] : pattern.reads()) {
-    if (!pattern.nests().contains(node)) count(node, std::ssize(elements));
-  }
-  for (const NodeId node : stored_by(group)) count(node, 1);
-  return launch;
+  return {&group,
+          {PartForm(kernel.parts[0], kernel.buffers)},
+          pattern.size(),
+          parameters_of(kernel),
+          least_bytes(pattern, stored_by(group))};
 }
 
 // Each of these takes a launch, and a newcomer of one part.
@@ -84,7 +78,7 @@ bool is_worthwhile(const SharedLaunch& launch, const SharedLaunch& part, const T
          std::ssize(launch.parameters) + std::ranges::count_if(part.parameters, is_new) <=
              kMaxParameters &&
          (size.reductions + size.scans == 0 || keeps_equal_rows(launch, part) ||
-          saturating_add(launch.bytes, part.bytes) <= target.launch_bytes);
+          takes_less_than_a_launch(saturating_add(launch.bytes, part.bytes), target));
 }
 
 void take_in(SharedLaunch& launch, SharedLaunch part) {

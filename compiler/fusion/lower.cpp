@@ -141,7 +141,8 @@ class Lowering {
     if (is_new) {
       const bool is_written = kind == Kind::kStore;
       kernel_.buffers.push_back({id, dtype, layout.alignment, is_written,
-                                 is_written && !is_dense(graph_[id].type.shape, layout.strides)});
+                                 is_written && !is_dense(graph_[id].type.shape, layout.strides),
+                                 volume(graph_[id].type.shape)});
     } else if (kind == Kind::kStore || kernel_.buffers[buffer->second].is_written) {
       return invalid_argument("%{} is written, and also read or written elsewhere in the kernel",
                               id);

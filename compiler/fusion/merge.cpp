@@ -2,7 +2,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "compiler/fusion/costs.h"
+#include "compiler/cost/model.h"
+#include "compiler/cost/values.h"
 #include "compiler/fusion/group.h"
 #include "support/status.h"
 
@@ -210,7 +211,7 @@ std::optional<Pattern> with_copy(const Pattern& reader, const Pattern& source, N
   if (!pattern.copy_nest(source, link).ok()) return std::nullopt;
   const int more_reads = pattern.size().accesses - reader.size().accesses;
   const Type more{graph[link].type.dtype, {volume(reader.loops().extents) * more_reads}};
-  if (typical_bytes(more) > target.launch_bytes) return std::nullopt;
+  if (!takes_less_than_a_launch(typical_bytes(more), target)) return std::nullopt;
   return pattern;
 }
 
@@ -250,11 +251,15 @@ absl::StatusOr<Merge> find_merge(const Group& host, const Group& guest, NodeId l
 }
 
 absl::StatusOr<Merge> find_crossed_merge(const Group& host, const Group& guest, NodeId link) {
+  const auto is_not_crossed = [] {
+    return failed_precondition("the one does not reduce over the other's rows");
+  };
   if (guest.is_crossed || guest.updates_input || guest.pattern.size().reductions == 0 ||
       !has_contiguous_rows(host.pattern, link)) {
-    return failed_precondition("the one does not reduce over the other's rows");
+    return is_not_crossed();
   }
   KFUSE_ASSIGN_OR_RETURN(Merge merge, adopt_loops(host.pattern, guest.pattern, link));
+  if (check_rows_agree(guest.pattern, merge.relooping).ok()) return is_not_crossed();
   // Few merges are of this kind, so they are simply tried.
   Pattern both = host.pattern;
   Pattern moved = guest.pattern;
@@ -265,10 +270,12 @@ absl::StatusOr<Merge> find_crossed_merge(const Group& host, const Group& guest, 
   for (const auto& [node, element] : both.nests()) nests.push_back(node);
   Kernel trial;
   KFUSE_RETURN_IF_ERROR(lower(both, nests, trial));
+  merge.is_crossed = true;
   return merge;
 }
 
 absl::Status absorb(Group& host, Group guest, Merge merge) {
+  host.is_crossed |= merge.is_crossed;
   host.updates_input |= guest.updates_input;
   std::ranges::move(guest.recipe, std::back_inserter(host.recipe));
   if (merge.copy) {

@@ -3,9 +3,12 @@
 
 #include <algorithm>
 
-#include "compiler/fusion/costs.h"
+#include "compiler/cost/model.h"
+#include "compiler/cost/values.h"
 #include "compiler/fusion/dependences.h"
 #include "compiler/fusion/horizontal.h"
+#include "compiler/fusion/merge_costs.h"
+#include "compiler/fusion/merge_queue.h"
 #include "compiler/fusion/timeline.h"
 #include "compiler/ir/window.h"
 #include "support/status.h"
@@ -16,15 +19,9 @@ namespace {
 // One merge can clear the way for another that was refused, so refusals are tried again.
 constexpr int kMaxRounds = 4;
 
-// Two anchors that meet in `link`: one computes it and the other reads it, or both read it.
-struct Candidate {
-  NodeId first;
-  NodeId second;
-  NodeId link;
-  // Every merge saves one launch, so this alone ranks them.
-  int64_t bytes_saved;
-  std::string refusal;
-};
+bool reduces_outer_loops(const Loops& loops) {
+  return loops.reduced != 0 && !loops.is_reduced(static_cast<int>(loops.extents.size()) - 1);
+}
 
 class Planner {
  public:
@@ -35,19 +32,15 @@ class Planner {
         aliases_(find_aliased_outputs(graph)),
         readers_(graph.size()),
         places_(graph.size()),
-        dependences_(graph.size()) {}
+        dependences_(graph.size()),
+        costs_(graph, target) {}
 
   absl::StatusOr<FusionPlan> run() && {
     connect_steps();
     place_anchors();
-    std::vector<Candidate> candidates = find_candidates();
-    for (int round = 0; round < kMaxRounds; ++round) {
-      const size_t before = candidates.size();
-      for (Candidate& candidate : candidates) KFUSE_RETURN_IF_ERROR(try_merge(candidate));
-      std::erase_if(candidates, [&](const Candidate& x) { return are_merged(x.first, x.second); });
-      if (candidates.size() == before) break;
-    }
-    for (const Candidate& candidate : candidates)
+    std::vector<MergeCandidate> candidates = find_candidates();
+    KFUSE_RETURN_IF_ERROR(merge_by_rank(candidates));
+    for (MergeCandidate& candidate : candidates)
       KFUSE_RETURN_IF_ERROR(try_crossed_merge(candidate));
 
     put_readers_before_updates();
@@ -62,7 +55,7 @@ class Planner {
         plan.steps.emplace_back(id);
       }
     }
-    for (Candidate& x : candidates) {
+    for (MergeCandidate& x : candidates) {
       if (!are_merged(x.first, x.second)) {
         plan.refusals.push_back({x.first, x.second, std::move(x.refusal)});
       }
@@ -122,13 +115,13 @@ class Planner {
   }
 
   // One of the two would move past external steps, and hold its buffers all the while.
-  bool costs_more_than_it_saves(const Candidate& candidate) const {
+  bool holds_more_than_it_saves(const MergeCandidate& candidate) const {
     constexpr int kWorthOfTraffic = 4;
     const Place& first = places_[candidate.first];
     const Place& second = places_[candidate.second];
     return first.calls_before != second.calls_before &&
            std::min(first.bytes, second.bytes) >
-               std::max<int64_t>(saturating_mul(kWorthOfTraffic, candidate.bytes_saved),
+               std::max<int64_t>(saturating_mul(kWorthOfTraffic, candidate.rank.bytes_saved),
                                  target_.large_buffer_bytes);
   }
 
@@ -155,37 +148,59 @@ class Planner {
   }
 
   // Readers of one tensor are paired only with the next few, so that a wide fan stays linear.
-  std::vector<Candidate> find_candidates() const {
+  std::vector<MergeCandidate> find_candidates() const {
     constexpr size_t kPairedReaders = 3;
-    std::vector<Candidate> candidates;
+    std::vector<MergeCandidate> candidates;
     for (NodeId link = 0; link < graph_.size(); ++link) {
-      const int64_t bytes = typical_bytes(graph_[link].type);
       std::vector<NodeId> readers = readers_[link];
       std::erase_if(readers, [&](NodeId reader) { return !groups_[reader]; });
       for (size_t k = 0; k < readers.size(); ++k) {
-        // Joining a producer saves the read, and the write too once all readers have joined.
-        if (groups_[link]) candidates.push_back({link, readers[k], link, saturating_mul(2, bytes)});
-        for (size_t next = k + 1; next < std::min(readers.size(), k + 1 + kPairedReaders); ++next) {
-          candidates.push_back({readers[k], readers[next], link, bytes});
-        }
+        if (groups_[link]) candidates.push_back({link, readers[k], link});
+        for (size_t next = k + 1; next < std::min(readers.size(), k + 1 + kPairedReaders); ++next)
+          candidates.push_back({readers[k], readers[next], link});
       }
     }
-    // An aliased output comes last, or what it had joined could no longer join a reduction.
-    std::ranges::stable_sort(candidates, {}, [&](const Candidate& x) {
-      return std::pair(aliases_.contains(x.first) || aliases_.contains(x.second), -x.bytes_saved);
+    // Of the links between two groups, the largest is tried first.
+    std::ranges::stable_sort(candidates, std::greater(), [&](const MergeCandidate& x) {
+      return saturating_mul(x.first == x.link ? 2 : 1, typical_bytes(graph_[x.link].type));
     });
     return candidates;
   }
 
-  // Fails only on a fault of the compiler. A refusal is noted in the candidate.
-  absl::Status try_merge(Candidate& candidate) {
-    NodeId host = dependences_.find(candidate.first);
-    NodeId guest = dependences_.find(candidate.second);
-    if (host == guest) return absl::OkStatus();
-    if (costs_more_than_it_saves(candidate)) {
-      candidate.refusal = "they lie far apart, and would hold more memory than they save traffic";
-      return absl::OkStatus();
+  // A group that stores an aliased output could no longer join a reduction. One that has joined a
+  // reduction over rows could not join one along them, though the former may join the latter.
+  std::optional<MergeRank> rank_of(const MergeCandidate& candidate) {
+    if (are_merged(candidate.first, candidate.second)) return std::nullopt;
+    const Pattern& first = groups_[dependences_.find(candidate.first)]->pattern;
+    const Pattern& second = groups_[dependences_.find(candidate.second)]->pattern;
+    MergeRank rank{.bytes_saved = costs_.bytes_saved(first, second)};
+    if (reduces_outer_loops(first.loops()) != reduces_outer_loops(second.loops()))
+      rank.turn = MergeRank::kLate;
+    if (aliases_.contains(candidate.first) || aliases_.contains(candidate.second))
+      rank.turn = MergeRank::kLast;
+    return rank;
+  }
+
+  absl::Status merge_by_rank(std::span<MergeCandidate> candidates) {
+    const auto ranking = [&](const MergeCandidate& candidate) { return rank_of(candidate); };
+    MergeQueue queue(candidates, graph_.size());
+    bool has_merged = true;
+    for (int round = 0; round < kMaxRounds && std::exchange(has_merged, false); ++round) {
+      queue.refill(ranking);
+      while (MergeCandidate* candidate = queue.take(ranking)) {
+        const auto [host, guest] = host_and_guest(*candidate);
+        KFUSE_RETURN_IF_ERROR(try_merge(*candidate, host, guest));
+        if (groups_[guest]) continue;
+        queue.note_merge(host, guest, ranking);
+        has_merged = true;
+      }
     }
+    return absl::OkStatus();
+  }
+
+  std::pair<NodeId, NodeId> host_and_guest(const MergeCandidate& candidate) {
+    const NodeId first = dependences_.find(candidate.first);
+    const NodeId second = dependences_.find(candidate.second);
     // A reduction keeps its loops, or else the group with more iterations. Between equals the one
     // with more code does, which is less to rewrite.
     const auto claim = [&](NodeId id) {
@@ -193,38 +208,66 @@ class Planner {
       return std::tuple(pattern.loops().reduced != 0, estimate(volume(pattern.loops().extents)),
                         pattern.elements().size());
     };
-    if (claim(guest) > claim(host)) std::swap(host, guest);
+    return claim(second) > claim(first) ? std::pair(second, first) : std::pair(first, second);
+  }
 
+  // Fails only on a fault of the compiler. A refusal is noted in the candidate.
+  absl::Status try_merge(MergeCandidate& candidate, NodeId host, NodeId guest) {
+    if (holds_more_than_it_saves(candidate)) {
+      candidate.refusal = "they lie far apart, and would hold more memory than they save traffic";
+      return absl::OkStatus();
+    }
     absl::StatusOr<Merge> merge =
         find_merge(*groups_[host], *groups_[guest], candidate.link, target_);
-    const absl::Status verdict = merge.ok() ? dependences_.merge(host, guest) : merge.status();
+    const absl::Status verdict = merge.ok() ? admit(host, guest, *merge) : merge.status();
     candidate.refusal = message_of(verdict);
     if (!verdict.ok()) return absl::OkStatus();
     return absorb(*groups_[host], std::move(*std::exchange(groups_[guest], nullptr)),
                   *std::move(merge));
   }
 
-  // It saves a read of the link, and no launch.
-  absl::Status try_crossed_merge(const Candidate& candidate) {
-    if (typical_bytes(graph_[candidate.link].type) < target_.launch_bytes) return absl::OkStatus();
+  // It may save no launch, and bars both groups from horizontal fusion. So the reads that it saves
+  // must be worth half a launch.
+  absl::Status try_crossed_merge(MergeCandidate& candidate) {
+    const std::optional<MergeRank> rank = rank_of(candidate);
+    if (!rank || takes_less_than_a_launch(saturating_mul(2, rank->bytes_saved), target_))
+      return absl::OkStatus();
     const NodeId first = dependences_.find(candidate.first);
     const NodeId second = dependences_.find(candidate.second);
-    if (first == second) return absl::OkStatus();
     for (const auto& [host, guest] : {std::pair(first, second), std::pair(second, first)}) {
       absl::StatusOr<Merge> merge =
           find_crossed_merge(*groups_[host], *groups_[guest], candidate.link);
-      if (!merge.ok() || !dependences_.merge(host, guest).ok()) continue;
-      groups_[host]->is_crossed = true;
+      if (!merge.ok()) continue;
+      if (const absl::Status verdict = admit(host, guest, *merge); !verdict.ok()) {
+        candidate.refusal = message_of(verdict);
+        continue;
+      }
       return absorb(*groups_[host], std::move(*std::exchange(groups_[guest], nullptr)),
                     *std::move(merge));
     }
     return absl::OkStatus();
   }
 
-  std::vector<NodeId> stored_by(const Group& group) {
+  // Makes one step of the two, unless the merge loses time or closes a cycle.
+  absl::Status admit(NodeId host, NodeId guest, const Merge& merge) {
+    const auto find_stored = [&] {
+      MergeCosts::Stored stored{stored_by(host, host), stored_by(guest, guest),
+                                stored_by(host, guest)};
+      std::ranges::copy(stored_by(guest, host), std::back_inserter(stored.by_both));
+      return stored;
+    };
+    return dependences_.merge(host, guest, [&] {
+      return costs_.check_gains(*groups_[host], *groups_[guest], merge, find_stored);
+    });
+  }
+
+  // The values that a group would store if it were one with `partner`, which may be itself.
+  std::vector<NodeId> stored_by(NodeId group, NodeId partner) {
+    const auto is_outside = [&](NodeId reader) {
+      return !are_merged(reader, group) && !are_merged(reader, partner);
+    };
     std::vector<NodeId> stored;
-    for (const auto& [node, element] : group.pattern.nests()) {
-      const auto is_outside = [&](NodeId reader) { return !are_merged(reader, group.name); };
+    for (const auto& [node, element] : groups_[group]->pattern.nests()) {
       if (graph_[node].is_stored() || std::ranges::any_of(readers_[node], is_outside)) {
         stored.push_back(node);
       }
@@ -234,7 +277,9 @@ class Planner {
 
   std::vector<TimedStep> finish_groups() {
     for (const std::unique_ptr<Group>& group : groups_) {
-      if (group) group->recipe.emplace_back(recipe::Return{group->name, stored_by(*group)});
+      if (group)
+        group->recipe.emplace_back(
+            recipe::Return{group->name, stored_by(group->name, group->name)});
     }
     return ordered_steps();
   }
@@ -243,7 +288,7 @@ class Planner {
     TimedStep step{id, dependences_.predecessors(id), {}, groups_[id] != nullptr};
     if (step.is_kernel) {
       const Pattern& pattern = groups_[id]->pattern;
-      step.buffers = stored_by(*groups_[id]);
+      step.buffers = stored_by(id, id);
       for (const auto& [node, elements] : pattern.reads()) {
         if (!pattern.nests().contains(node)) step.buffers.push_back(node);
       }
@@ -283,6 +328,7 @@ class Planner {
   std::vector<std::vector<NodeId>> readers_;  // The anchors and external steps that read a node.
   std::vector<Place> places_;
   Dependences dependences_;
+  MergeCosts costs_;
 };
 
 }  // namespace

@@ -7,8 +7,8 @@
 #include <variant>
 #include <vector>
 
+#include "compiler/cost/target.h"
 #include "compiler/fusion/recipe.h"
-#include "compiler/schedule/target.h"
 
 namespace kfuse {
 

@@ -55,6 +55,7 @@ Expr position_at(const Site& site, const Shape& shape) {
 bool is_in_step(const Site& read, const Site& computed, const Shape& shape, const Loops& loops) {
   const auto is_implied = [&](const Expr& pin) { return std::ranges::count(read.guard, pin) > 0; };
   if (!std::ranges::all_of(computed.guard, is_implied)) return false;
+  if (read.at == computed.at) return true;
   const Expr distance = position_at(read, shape) - position_at(computed, shape);
   return distance == 0 || (!read.guard.empty() &&
                            substitute(distance, pinned_variables(read.guard, loops.extents)) == 0);

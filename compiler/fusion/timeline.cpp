@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "compiler/fusion/costs.h"
+#include "compiler/cost/values.h"
 
 namespace kfuse {
 namespace {

@@ -95,6 +95,13 @@ int64_t value_of(const Expr& expr, const LeafValue& leaf_value) {
   return sum;
 }
 
+int64_t value_at_hints(const Expr& expr, std::span<const int64_t> variables, int64_t least) {
+  return value_of(expr, [&](const Atom& leaf) {
+    if (leaf.kind == Kind::kVariable) return variables[leaf.id];
+    return std::clamp(std::max(leaf.hint, least), leaf.range.min, leaf.range.max);
+  });
+}
+
 Expr substitute_in_atom(const AtomPtr& atom, std::span<const Expr> values) {
   if (atom->kind == Kind::kVariable && atom->id < std::ssize(values)) return values[atom->id];
   if ((atom->left.variables() | atom->right.variables()) == 0) return Expr::of({1, {atom}});
@@ -107,8 +114,8 @@ Expr substitute_in_atom(const AtomPtr& atom, std::span<const Expr> values) {
 
 }  // namespace
 
-Expr Expr::symbol(int id, Range range) {
-  return atom({.kind = Kind::kSymbol, .id = id, .range = range});
+Expr Expr::symbol(int id, Range range, int64_t hint) {
+  return atom({.kind = Kind::kSymbol, .id = id, .range = range, .hint = hint});
 }
 
 Expr Expr::variable(int id, const Expr& extent) {
@@ -187,21 +194,28 @@ Expr operator+(const Expr& a, const Expr& b) {
 }
 
 Expr operator*(const Expr& a, const Expr& b) {
-  const int64_t constant = saturating_mul(a.constant_, b.constant_);
-  if (!a.polynomial_ && !b.polynomial_) return constant;
+  if (!a.polynomial_ && !b.polynomial_) return saturating_mul(a.constant_, b.constant_);
   if (a == 1 || b == 1) return a == 1 ? b : a;
+  return dot({&a, 1}, {&b, 1});
+}
+
+Expr dot(std::span<const Expr> a, std::span<const Expr> b) {
+  int64_t constant = 0;
   Expr::Terms terms;
-  for (const auto& [side, scale] : {std::pair(&a, b.constant_), std::pair(&b, a.constant_)}) {
-    if (scale == 0) continue;
-    for (const Term& x : side->terms()) {
-      terms.push_back({saturating_mul(x.coefficient, scale), x.factors});
+  for (size_t k = 0; k < a.size(); ++k) {
+    constant = saturating_add(constant, saturating_mul(a[k].constant_, b[k].constant_));
+    for (const auto& [side, scale] :
+         {std::pair(&a[k], b[k].constant_), std::pair(&b[k], a[k].constant_)}) {
+      if (scale == 0) continue;
+      for (const Term& x : side->terms())
+        terms.push_back({saturating_mul(x.coefficient, scale), x.factors});
     }
-  }
-  for (const Term& x : a.terms()) {
-    for (const Term& y : b.terms()) {
-      Term& product = terms.emplace_back(Term{saturating_mul(x.coefficient, y.coefficient)});
-      std::ranges::merge(x.factors, y.factors, std::back_inserter(product.factors),
-                         [](const AtomPtr& p, const AtomPtr& q) { return compare(*p, *q) < 0; });
+    for (const Term& x : a[k].terms()) {
+      for (const Term& y : b[k].terms()) {
+        Term& product = terms.emplace_back(Term{saturating_mul(x.coefficient, y.coefficient)});
+        std::ranges::merge(x.factors, y.factors, std::back_inserter(product.factors),
+                           [](const AtomPtr& p, const AtomPtr& q) { return compare(*p, *q) < 0; });
+      }
     }
   }
   return Expr::normalised(constant, std::move(terms));
@@ -235,13 +249,14 @@ Expr substitute(const Expr& expr, std::span<const Expr> values) {
       atom != nullptr && atom->kind == Kind::kVariable && atom->id < std::ssize(values)) {
     return recombine(values[atom->id]);
   }
-  Expr sum = expr.constant_term();
+  absl::InlinedVector<Expr, 4> coefficients;
+  absl::InlinedVector<Expr, 4> products;
   for (const Term& term : expr.terms()) {
-    Expr product = term.coefficient;
+    coefficients.emplace_back(term.coefficient);
+    Expr& product = products.emplace_back(1);
     for (const AtomPtr& factor : term.factors) product *= substitute_in_atom(factor, values);
-    sum += product;
   }
-  return recombine(sum);
+  return recombine(dot(coefficients, products) + expr.constant_term());
 }
 
 int64_t evaluate(const Expr& expr, std::span<const int64_t> symbols,
@@ -251,12 +266,12 @@ int64_t evaluate(const Expr& expr, std::span<const int64_t> symbols,
   });
 }
 
+int64_t likely(const Expr& expr, std::span<const int64_t> variables) {
+  return value_at_hints(expr, variables, 0);
+}
+
 int64_t estimate(const Expr& expr, std::span<const int64_t> variables) {
-  constexpr int64_t kTypicalSize = 1024;
-  return value_of(expr, [&](const Atom& leaf) {
-    if (leaf.kind == Kind::kVariable) return variables[leaf.id];
-    return std::clamp(kTypicalSize, leaf.range.min, leaf.range.max);
-  });
+  return value_at_hints(expr, variables, kTypicalSize);
 }
 
 void for_each_atom(const Expr& expr, absl::FunctionRef<void(const Atom&)> visit) {

@@ -23,6 +23,9 @@ struct Range {
   bool is_bounded() const { return min > -kUnbounded && max < kUnbounded; }
 };
 
+// The likely value of a symbol of which nothing is known.
+inline constexpr int64_t kTypicalSize = 1024;
+
 struct Atom;
 using AtomPtr = std::shared_ptr<const Atom>;
 
@@ -41,7 +44,7 @@ class Expr {
  public:
   Expr(int64_t constant = 0) : constant_(constant) {}  // Implicit: sizes are mostly plain numbers.
 
-  static Expr symbol(int id, Range range);
+  static Expr symbol(int id, Range range, int64_t hint = kTypicalSize);
   static Expr variable(int id, const Expr& extent);
   // Builds an atom as it stands. floor_div, mod, min and max simplify first, so prefer them.
   static Expr atom(Atom atom);
@@ -62,6 +65,8 @@ class Expr {
 
   friend Expr operator+(const Expr& a, const Expr& b);
   friend Expr operator*(const Expr& a, const Expr& b);
+  // a[0] * b[0] + a[1] * b[1] + ..., which is quicker than those operators are.
+  friend Expr dot(std::span<const Expr> a, std::span<const Expr> b);
   friend Expr operator-(const Expr& a) { return a * -1; }
   friend Expr operator-(const Expr& a, const Expr& b) { return a + -b; }
   Expr& operator+=(const Expr& other) { return *this = *this + other; }
@@ -94,13 +99,16 @@ struct Atom {
   int id = 0;  // Of a symbol or a variable.
   Expr left;   // A variable's extent, or the first operand.
   Expr right;
-  Range range;  // Given for a symbol, and derived for the others.
+  Range range;                  // Given for a symbol, and derived for the others.
+  int64_t hint = kTypicalSize;  // A symbol's likely value. No comparison looks at it.
 };
 
 std::strong_ordering compare(const Atom& a, const Atom& b);
 
 // For a set such as Expr::variables() gives.
 inline bool has_variable(uint64_t variables, int id) { return (variables >> id & 1) != 0; }
+
+Expr dot(std::span<const Expr> a, std::span<const Expr> b);
 
 // Division rounds toward minus infinity. A divisor that may be 0 is taken not to be: it is 0 only
 // for a tensor with no elements to index. Evaluated with one anyway, both results are 0.
@@ -123,9 +131,11 @@ Expr substitute(const Expr& expr, std::span<const Expr> values);
 
 int64_t evaluate(const Expr& expr, std::span<const int64_t> symbols,
                  std::span<const int64_t> variables = {});
-// The value at a typical size of each symbol. For choices that affect speed, never results.
+// These two are for choices that affect speed and memory, never results. The first has each symbol
+// at its hint. The second has none below kTypicalSize, and is for choices that would cost dearly if
+// a later run were larger than was hinted.
+int64_t likely(const Expr& expr, std::span<const int64_t> variables = {});
 int64_t estimate(const Expr& expr, std::span<const int64_t> variables = {});
-inline int64_t likely(const Expr& expr) { return estimate(expr); }
 
 // Calls `visit` on every atom, outer ones first. A variable's extent is not entered.
 void for_each_atom(const Expr& expr, absl::FunctionRef<void(const Atom&)> visit);

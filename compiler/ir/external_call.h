@@ -14,25 +14,9 @@ namespace kfuse {
 
 struct Graph;
 
-// Multiplies [..., rows, depth] by [..., depth, columns], where the leading axes are the same. The
-// one result is the row-major [..., rows, columns], though its shape may lack axes of size 1. Its
-// dtype is the operands', or f32 if they are 16-bit floats. After dispatch, it is cuBLAS's.
+// A contraction that was given to cuBLAS. Its one result is row-major.
 struct MatrixProduct {
   bool allows_tf32 = false;
-};
-
-// Slides [filters, channels / groups, window...] over [images, channels, space...], to give
-// [images, filters, space...]. Dtypes are as for a product. None is left after dispatch.
-struct Convolution {
-  struct Axis {
-    int64_t stride = 1;
-    int64_t dilation = 1;
-    // Zeros to pad with. Neither count is negative.
-    Expr before;
-    Expr after;
-  };
-  std::vector<Axis> axes;
-  int64_t groups = 1;
 };
 
 // A graph for the host evaluator, whose inputs and outputs are the step's operands and results.
@@ -41,7 +25,7 @@ struct HostGraph {
 };
 
 // What kfuse can perform without the framework. Its results lie in the plan's own buffers.
-using Builtin = std::variant<MatrixProduct, Convolution, HostGraph>;
+using Builtin = std::variant<MatrixProduct, HostGraph>;
 
 // A builtin, or else a framework's op that kfuse leaves to the framework.
 struct ExternalCall {
@@ -66,12 +50,12 @@ struct ExternalCall {
 };
 
 inline std::shared_ptr<const ExternalCall> builtin_call(Builtin builtin, size_t operand_count) {
-  constexpr const char* kNames[] = {"matrix product", "convolution", "host evaluator"};
+  constexpr const char* kNames[] = {"matrix product", "host evaluator"};
   const bool is_smooth = !std::holds_alternative<HostGraph>(builtin);
   return std::make_shared<const ExternalCall>(
       ExternalCall{.op = kNames[builtin.index()],
                    .operand_strides = std::vector<std::optional<Strides>>(operand_count),
-                   .reason = "dispatch did not give it to a generated kernel",
+                   .reason = "no generated kernel was permitted, or was estimated to be faster",
                    .builtin = std::move(builtin),
                    .is_smooth = is_smooth});
 }

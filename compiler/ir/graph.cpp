@@ -25,6 +25,8 @@ size_t hash_of(const Node& node) {
                      [](const op::Concat& x) { return absl::HashOf(x.axis); },
                      [](const op::Scan& x) { return absl::HashOf(x.combiner, x.axis); },
                      [](const op::Reduce& x) { return absl::HashOf(x.combiner, x.axes); },
+                     [](const op::Contraction& x) { return absl::HashOf(x.spec); },
+                     [](const op::Either& x) { return absl::HashOf(x.spec); },
                      [](const op::Store& x) { return absl::HashOf(x.layout.strides); },
                      [](const op::External& x) { return absl::HashOf(x.call); },
                      [](const op::Result& x) { return absl::HashOf(x.position); },
@@ -123,6 +125,10 @@ std::string to_string(const Op& op) {
           [](const op::Reduce& x) {
             return fmt::format("reduce {} [{}]", info(x.combiner).name, fmt::join(x.axes, ", "));
           },
+          [](const op::Contraction& x) {
+            return std::string(x.spec->convolution ? "convolution" : "matrix product");
+          },
+          [](const op::Either&) { return std::string("either"); },
           [](const op::Store& x) { return "store " + to_string(x.layout.strides); },
           [](const op::External& x) { return "external " + quote(x.call->op); },
           [](const op::Result& x) { return fmt::format("result {}", x.position); },

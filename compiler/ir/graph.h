@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "compiler/ir/contraction.h"
 #include "compiler/ir/external_call.h"
 #include "compiler/ir/primitive.h"
 #include "compiler/ir/shape.h"
@@ -115,6 +116,20 @@ struct Scan {
   bool operator==(const Scan&) const = default;
 };
 
+// A matrix product or a convolution of its two operands, until choose_contractions() decides what
+// performs it.
+struct Contraction {
+  std::shared_ptr<const ContractionSpec> spec;
+  bool operator==(const Contraction&) const = default;
+};
+
+// One value, computed in two ways: the first operand uses the Contraction that has this `spec`, and
+// the second is the result of the framework's own op. choose_contractions() keeps one of them.
+struct Either {
+  std::shared_ptr<const ContractionSpec> spec;
+  bool operator==(const Either&) const = default;
+};
+
 // The operand, in a buffer of its own with this layout.
 struct Store {
   Layout layout;
@@ -136,8 +151,8 @@ struct Result {
 }  // namespace op
 
 using Op = std::variant<op::Input, op::Fill, op::Constant, op::Index, op::Pointwise, op::View,
-                        op::Gather, op::Scatter, op::Concat, op::Reduce, op::Scan, op::Store,
-                        op::External, op::Result>;
+                        op::Gather, op::Scatter, op::Concat, op::Reduce, op::Scan, op::Contraction,
+                        op::Either, op::Store, op::External, op::Result>;
 
 struct Node {
   Op op;

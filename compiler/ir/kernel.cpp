@@ -96,6 +96,13 @@ PartForm::PartForm(const Part& part, std::span<const KernelBuffer> buffers)
   }
 }
 
+std::vector<NodeId> take_nodes(Kernel& kernel) {
+  std::vector<NodeId> nodes;
+  nodes.reserve(kernel.buffers.size());
+  for (KernelBuffer& buffer : kernel.buffers) nodes.push_back(std::exchange(buffer.node, 0));
+  return nodes;
+}
+
 std::string to_string(const Loops& loops) {
   std::vector<std::string> parts;
   parts.reserve(loops.extents.size());

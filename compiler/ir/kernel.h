@@ -110,6 +110,7 @@ struct KernelBuffer {
   int alignment;
   bool is_written;
   bool is_written_with_gaps = false;
+  Expr elements;
 
   bool operator==(const KernelBuffer&) const = default;
 };
@@ -155,6 +156,10 @@ struct Kernel {
     return H::combine(std::move(state), x.parts);
   }
 };
+
+// Returns the nodes of the kernel's buffers, and leaves those nameless. The kernels of a model's
+// layers are then equal.
+std::vector<NodeId> take_nodes(Kernel& kernel);
 
 std::string to_string(const Loops& loops);
 std::string to_string(const Kernel& kernel);

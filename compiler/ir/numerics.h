@@ -3,7 +3,7 @@
 
 namespace kfuse {
 
-// Numbered and explained as kfuse.v1.Numerics is.
-enum class Numerics { kDefault, kStrict, kFast };
+// As kfuse.v1.Numerics explains them. Its FAST compiles as kDefault.
+enum class Numerics { kDefault, kStrict };
 
 }  // namespace kfuse

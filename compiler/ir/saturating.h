@@ -18,7 +18,8 @@ inline int64_t saturating_mul(int64_t a, int64_t b) { return saturated(__int128{
 // Rounds toward minus infinity, and gives 0 for a divisor of 0.
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0) return 0;
-  return saturated(__int128{a} / b - (__int128{a} % b != 0 && (a < 0) != (b < 0)));
+  if (b == -1) return saturated(-__int128{a});
+  return saturated(a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0));
 }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {

@@ -127,7 +127,7 @@ Coordinates axis_variables(const Shape& shape) {
 }
 
 Expr offset_of(const Coordinates& at, const Strides& strides) {
-  return recombine(std::inner_product(at.begin(), at.end(), strides.begin(), Expr(0)));
+  return recombine(dot(at, strides));
 }
 
 Coordinates unflatten(const Expr& position, const Shape& shape) {

@@ -68,7 +68,7 @@ Expr without_idle_clamps(const Expr& size) {
     if (atom.kind != Atom::Kind::kSymbol || atom.range.min != 0 || atom.range.max == 0) return;
     const Expr above_zero =
         with_symbol(simplest, atom.id, Expr::symbol(atom.id, {1, atom.range.max}));
-    const Expr candidate = with_symbol(above_zero, atom.id, Expr::symbol(atom.id, atom.range));
+    const Expr candidate = with_symbol(above_zero, atom.id, Expr::atom(atom));
     if (candidate.weight() < simplest.weight() &&
         with_symbol(candidate, atom.id, 0) == with_symbol(simplest, atom.id, 0)) {
       simplest = candidate;

@@ -29,11 +29,14 @@ DType contraction_dtype(Value a, Value b, Rounding rounding) {
   return rounding == Rounding::kLeftWide && is_16_bit_float(a.dtype()) ? DType::kF32 : a.dtype();
 }
 
-Value add_contraction(Builtin builtin, Value a, Value b, const Type& result) {
+Value add_contraction(std::optional<Convolution> convolution, Value a, Value b,
+                      const Type& result) {
   if (volume(result.shape) == 0 || volume(b.shape()) == 0) {
     return a.builder().fill(Scalar::from_bits(result.dtype, 0), result.shape);
   }
-  return add_builtin(builtin_call(std::move(builtin), 2), a, b, result);
+  const auto spec =
+      std::make_shared<const ContractionSpec>(ContractionSpec{std::move(convolution)});
+  return a.builder().add({op::Contraction{spec}, result, {a.id(), b.id()}});
 }
 
 Value product(Value left, Value right, Rounding rounding) {
@@ -63,7 +66,7 @@ Value product(Value left, Value right, Rounding rounding) {
   if (has_columns) shape.push_back(right.size(-1));
   left = stacked(left);
   right = stacked(right);
-  return add_contraction(MatrixProduct{}, left, right, {dtype, shape});
+  return add_contraction(std::nullopt, left, right, {dtype, shape});
 }
 
 Value scaled(Value x, double factor) {
@@ -166,14 +169,6 @@ Value move_axis(Value x, int from, int to) {
 }
 
 }  // namespace
-
-Value add_builtin(std::shared_ptr<const ExternalCall> call, Value first, Value second,
-                  const Type& result) {
-  Builder& builder = first.builder();
-  const Value step =
-      builder.add({op::External{std::move(call)}, {DType::kOpaque}, {first.id(), second.id()}});
-  return builder.add({op::Result{0, {row_major_strides(result.shape)}}, result, {step.id()}});
-}
 
 Value matrix_product(Value left, Value right) {
   return product(left, right, Rounding::kToOperands);

@@ -1,5 +1,4 @@
-// Matrix products and convolutions, for dialects. They stay whole until dispatch chooses what
-// performs each.
+// Matrix products and convolutions, for dialects. They stay whole until fusion is planned.
 #pragma once
 
 #include "compiler/ops/builder.h"
@@ -45,9 +44,5 @@ Value transposed_convolution(Value images, Value filters, std::optional<Value> b
 // [images, channels, space...] to [images, space..., channels], and back.
 Value channels_to_last(Value x);
 Value channels_to_second(Value x);
-
-// A builtin's node and its one result, whose types the caller has checked.
-Value add_builtin(std::shared_ptr<const ExternalCall> call, Value first, Value second,
-                  const Type& result);
 
 }  // namespace kfuse

@@ -49,9 +49,7 @@ absl::Status FusedStepWriter::add(const Recipe& recipe, StageTimes& times) {
 }
 
 void FusedStepWriter::add_launches(Kernel kernel) {
-  std::vector<BufferId> buffers;
-  buffers.reserve(kernel.buffers.size());
-  for (KernelBuffer& buffer : kernel.buffers) buffers.push_back(std::exchange(buffer.node, 0));
+  std::vector<BufferId> buffers = take_nodes(kernel);
   auto& [nameless, scheduled] = *scheduled_.try_emplace(std::move(kernel)).first;
   if (scheduled == nullptr) {
     const KernelForms forms(nameless);

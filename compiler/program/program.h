@@ -6,9 +6,9 @@
 #include <variant>
 #include <vector>
 
+#include "compiler/cost/target.h"
 #include "compiler/ir/window.h"
 #include "compiler/schedule/apply.h"
-#include "compiler/schedule/target.h"
 
 namespace kfuse {
 

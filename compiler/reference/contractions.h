@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "compiler/ir/external_call.h"
+#include "compiler/ir/contraction.h"
 #include "support/tensor.h"
 
 namespace kfuse {

@@ -205,7 +205,7 @@ absl::Status check_inputs(const Graph& graph, std::span<const Tensor> inputs,
 
 absl::Status check_evaluable(const Node& node, std::span<const int64_t> symbols) {
   const auto* external = node.as<op::External>();
-  if (external && !external->call->as<MatrixProduct>() && !external->call->as<Convolution>()) {
+  if (external && !external->call->as<MatrixProduct>()) {
     return unimplemented("the host cannot run the external step {}: {}", quote(external->call->op),
                          external->call->reason);
   }
@@ -232,16 +232,10 @@ Tensor bit_cast(const Tensor& source, DType from, DType to, Precision precision)
   return converted(bits, dtype_at(precision, to));
 }
 
-Tensor evaluate_contraction(const ExternalCall& call, std::span<const Tensor* const> operands,
-                            const Type& type, std::span<const int64_t> symbols,
-                            Precision precision) {
-  Tensor result = Tensor::zeros(dtype_at(precision, type.dtype), concrete(type.shape, symbols));
-  if (const auto* convolution = call.as<Convolution>()) {
-    evaluate_convolution(*convolution, *operands[0], *operands[1], symbols, result);
-  } else {
-    evaluate_product(*operands[0], *operands[1], result);
-  }
-  return result;
+void contract(const ContractionSpec& spec, std::span<const Tensor* const> operands,
+              std::span<const int64_t> symbols, Tensor& result) {
+  if (!spec.convolution) return evaluate_product(*operands[0], *operands[1], result);
+  evaluate_convolution(*spec.convolution, *operands[0], *operands[1], symbols, result);
 }
 
 }  // namespace
@@ -282,6 +276,7 @@ absl::StatusOr<Tensor> evaluate_node(const Node& node, std::span<const Tensor* c
                  [&](const op::Scan& x) { scan(x, *operands[0], result); },
                  [&](const op::Concat& concat) { concatenate(concat.axis, operands, result); },
                  [&](const op::Reduce& reduction) { reduce(reduction, *operands[0], result); },
+                 [&](const op::Contraction& x) { contract(*x.spec, operands, symbols, result); },
                  [&](const op::Store&) { copy_elements(*operands[0], result); },
                  [](const auto&) {},
              },
@@ -315,10 +310,12 @@ absl::StatusOr<std::vector<Tensor>> evaluate_graph(const Graph& graph,
     if (node.applies(Primitive::kBitCast)) {
       const DType from = graph[node.operands[0]].type.dtype;
       values[id] = bit_cast(*operands[0], from, node.type.dtype, precision);
-    } else if (const auto* external = node.as<op::External>()) {
+    } else if (node.is<op::External>()) {
       const Node& result = graph[++id];
       KFUSE_RETURN_IF_ERROR(check_evaluable(result, symbols));
-      values[id] = evaluate_contraction(*external->call, operands, result.type, symbols, precision);
+      values[id] = Tensor::zeros(dtype_at(precision, result.type.dtype),
+                                 concrete(result.type.shape, symbols));
+      evaluate_product(*operands[0], *operands[1], values[id]);
     } else {
       KFUSE_ASSIGN_OR_RETURN(values[id], evaluate_node(node, operands, symbols, precision));
     }

@@ -54,29 +54,26 @@ Block find_place(const Family& family, const Expression& block, const Expr& bloc
   return code::sequence(std::move(place), bisect("twin", starts, cases));
 }
 
-// The costliest few of the kernel's primitives, in the order in which they first run.
-std::string summarise(std::span<const Family> families) {
-  using enum Instruction::Kind;
+// The costliest few of the function's primitives, in the order in which they first stand.
+std::string summarise(const Block& body, std::span<const Family> families) {
   constexpr size_t kMaxNamed = 4;
   std::vector<Primitive> primitives;
-  std::string summary = "map";
-  for (const Family& family : families) {
-    if (family.form.part().loops.reduced != 0) summary = "reduce";
-    for (const Instruction& x : family.form.part().body) {
-      const bool computes = x.kind == kApply || x.kind == kReduce || x.kind == kScan;
-      if (computes && std::ranges::count(primitives, x.primitive) == 0)
-        primitives.push_back(x.primitive);
-    }
-  }
+  code::for_each_expression(body, [&](const Expression& x) {
+    if (x->kind == Expression::Kind::kPrimitive &&
+        std::ranges::count(primitives, x->primitive) == 0)
+      primitives.push_back(x->primitive);
+  });
   while (primitives.size() > kMaxNamed) {
     primitives.erase(
         std::ranges::min_element(primitives, {}, [](Primitive p) { return info(p).cost; }));
   }
+  const auto reduces = [](const Family& family) { return family.form.part().loops.reduced != 0; };
+  std::string summary = std::ranges::any_of(families, reduces) ? "reduce" : "map";
   for (const Primitive primitive : primitives) summary.append("_").append(info(primitive).name);
   return summary;
 }
 
-// Those of the parts and of their twins, unless another part reads the buffer too.
+// The safe overwrites of the parts and of their twins, unless another part reads the buffer too.
 std::vector<Overwrite> gather_overwrites(std::span<const Family> families,
                                          std::span<const PartCode> parts) {
   if (families.size() == 1 && families[0].twins.empty()) return parts[0].safe_overwrites;
@@ -109,8 +106,7 @@ void add_variant(std::span<const Family> families, std::span<PartCode> parts, co
   std::erase_if(launch.safe_overwrites,
                 [&](const Overwrite& x) { return !std::ranges::binary_search(safe, x); });
 
-  Function function{.summary = summarise(families),
-                    .threads = parts[0].threads,
+  Function function{.threads = parts[0].threads,
                     .cluster_blocks = parts[0].cluster_blocks,
                     .dynamic_shared_bytes = parts[0].dynamic_shared_bytes,
                     .needs_registers = std::ranges::any_of(parts, &PartCode::needs_registers),
@@ -129,6 +125,7 @@ void add_variant(std::span<const Family> families, std::span<PartCode> parts, co
   }
   if (function.blocks != parts[0].blocks) extents.push_back(function.blocks);
   function.body = bisect(position, starts, cases);
+  function.summary = summarise(function.body, families);
   choose_parameters(function, extents, launch.buffers);
   launch.variants.push_back(std::move(function));
 }

@@ -8,7 +8,7 @@
 namespace kfuse {
 namespace {
 
-// In order of preference.
+// In order of preference: a later one's candidate is chosen only if it is clearly faster.
 constexpr std::array kProposers = {propose_tiles,   propose_pointwise, propose_scatter,
                                    propose_scanned, propose_resident,  propose_streamed,
                                    propose_crossed};
@@ -42,7 +42,7 @@ std::vector<RowLengths> divide_lengths(const Form& form, const Target& target) {
   std::vector<Bound> bounds = {{1024, 4096}};
   if (!flat.has(Instruction::Kind::kScan)) {
     if (std::ranges::count(form.sweeps(true).is_kept, true) > 0) bounds.push_back({8192, 32768});
-    if (flat.row_count.range().max < target.multiprocessors) bounds.push_back({1 << 16, 1 << 24});
+    if (likely(flat.row_count) < target.multiprocessors) bounds.push_back({1 << 16, 1 << 24});
   }
   std::vector<RowLengths> variants;
   for (const auto& [most, typical_beyond] : bounds) {
@@ -93,14 +93,33 @@ Schedule choose_together(const KernelForms& kernel, const Target& target, Numeri
   }
 }
 
+Works work_of_any(const PartSchedule& schedule, const Form& form, const Setting& setting) {
+  return std::visit([&](const auto& x) { return work_of(x, form, setting); }, schedule);
+}
+
+double time_of(const PartSchedule& schedule, const Form& form, const Setting& setting) {
+  double ns = 0;
+  for (const Work& work : work_of_any(schedule, form, setting))
+    ns += estimate_launch(work, setting.target).ns;
+  return ns;
+}
+
 }  // namespace
 
 PartSchedule choose_for_part(const Form& form, const Setting& setting) {
-  for (const auto propose : kProposers) {
-    Proposals proposals = propose(form, setting);
-    if (!proposals.empty()) return proposals.front();
+  Proposals all;
+  for (const auto propose : kProposers)
+    std::ranges::move(propose(form, setting), std::back_inserter(all));
+  PartSchedule best = all.at(0);
+  double least_ns = all.size() > 1 ? time_of(best, form, setting) : 0;
+  for (const PartSchedule& other : std::span(all).subspan(1)) {
+    // No candidate takes less than a launch.
+    if (!is_clearly_faster(setting.target.launch_ns, least_ns, setting.target)) break;
+    const double ns = time_of(other, form, setting);
+    if (is_clearly_faster(ns, least_ns, setting.target))
+      std::tie(best, least_ns) = std::pair(other, ns);
   }
-  std::abort();
+  return best;
 }
 
 Schedule choose_schedule(const KernelForms& kernel, const Target& target, Numerics numerics) {
@@ -139,6 +158,35 @@ absl::StatusOr<Schedule> find_candidate(const KernelForms& kernel, const Target&
     if (to_string(candidate) == text) return std::move(candidate);
   }
   return not_found("the kernel has no schedule {}", quote(text));
+}
+
+std::vector<Estimate> estimate_launches(const KernelForms& kernel, const Schedule& schedule,
+                                        const Target& target) {
+  const auto length_of = [](const Form& form) {
+    return form.part().loops.reduced == 0 ? 0 : likely(form.flat().row_length);
+  };
+  auto variant = schedule.variants.begin();
+  while (variant + 1 != schedule.variants.end() &&
+         length_of(kernel.families[0].form) > variant->longest_row)
+    ++variant;
+  Works launches(1);
+  for (size_t k = 0; k < kernel.families.size(); ++k) {
+    const auto& [form, twins] = kernel.families[k];
+    const int64_t length = length_of(form);
+    const Works works = work_of_any(variant->parts[k], form,
+                                    {target, Numerics::kDefault, {length, length, length}});
+    launches[0].add(works[0], static_cast<double>(1 + twins.size()));
+    launches.insert(launches.end(), works.begin() + 1, works.end());
+  }
+  std::vector<Estimate> estimates;
+  for (const Work& work : launches) estimates.push_back(estimate_launch(work, target));
+  return estimates;
+}
+
+double estimate_ns(const KernelForms& kernel, const Schedule& schedule, const Target& target) {
+  double ns = 0;
+  for (const Estimate& launch : estimate_launches(kernel, schedule, target)) ns += launch.ns;
+  return ns;
 }
 
 bool can_share_launch(const Kernel& kernel, const Target& target) {

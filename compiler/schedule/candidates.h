@@ -1,12 +1,12 @@
-// Lists a kernel's schedules, and chooses among them.
+// Lists a kernel's schedules, prices them, and chooses among them.
 #pragma once
 
 #include <absl/status/statusor.h>
 
+#include "compiler/cost/model.h"
 #include "compiler/ir/numerics.h"
 #include "compiler/schedule/form.h"
 #include "compiler/schedule/schedule.h"
-#include "compiler/schedule/target.h"
 
 namespace kfuse {
 
@@ -21,6 +21,12 @@ std::vector<Schedule> candidates(const KernelForms& kernel, const Target& target
 // there is none.
 absl::StatusOr<Schedule> find_candidate(const KernelForms& kernel, const Target& target,
                                         Numerics numerics, std::string_view text);
+
+// One for each launch that has blocks at the likely values of the symbols.
+std::vector<Estimate> estimate_launches(const KernelForms& kernel, const Schedule& schedule,
+                                        const Target& target);
+// The sum of their times.
+double estimate_ns(const KernelForms& kernel, const Schedule& schedule, const Target& target);
 
 // Whether a kernel of one part would lose nothing of its schedule as one part of many.
 bool can_share_launch(const Kernel& kernel, const Target& target);

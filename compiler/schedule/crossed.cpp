@@ -1,4 +1,5 @@
 // The schedule of a part that reduces both along its rows and over them.
+#include "compiler/schedule/team_counter.h"
 #include "compiler/schedule/team_writer.h"
 #include "compiler/schedule/teams.h"
 
@@ -11,8 +12,9 @@ using enum Instruction::Kind;
 constexpr int kLaneElements = 16;
 // So many threads with such a load on their registers fit a multiprocessor.
 constexpr int kResidentThreads = 512;
-// With fewer rows a team, its partial results would be a large share of the traffic.
-constexpr int kMinRowsPerTeam = 8;
+// The rows that a team takes at least. With the second number its partial results are a large share
+// of the traffic, which pays only if the first leaves multiprocessors idle.
+constexpr std::array kRowsPerTeam = {8, 2};
 
 bool is_stored_once_for_all_rows(const Instruction& x) {
   return x.kind == kStore && !has_variable(x.variables(), kRowVariable);
@@ -87,6 +89,20 @@ CrossedForms divide_launches(const Form& form, int teams) {
 
 int teams_of(const CrossedRows& schedule) { return schedule.blocks * schedule.along.team.rows; }
 
+CrossedRows with_second_launch(CrossedRows crossed, const Form& form, const Setting& setting) {
+  const Form& over = divide_launches(form, teams_of(crossed)).over;
+  const PartSchedule second = choose_for_part(over, {.target = setting.target,
+                                                     .numerics = setting.numerics,
+                                                     .lengths = all_lengths(over.flat()),
+                                                     .may_add_launches = false});
+  if (const auto* resident = std::get_if<ResidentRows>(&second)) {
+    crossed.over = *resident;
+  } else {
+    crossed.over = std::get<StreamedRows>(second);
+  }
+  return crossed;
+}
+
 PartCode row_after_row(const CrossedRows& schedule, const Form& form, const Pointers& pointers) {
   using code::Expression;
   const auto& [team, cut, held, cluster_blocks] = schedule.along;
@@ -132,24 +148,39 @@ Proposals propose_crossed(const Form& form, const Setting& setting) {
       std::max(power_of_two_for(length / width, 1, kWarpSize),
                power_of_two_for(divide_up(length, kLaneElements), 1, kResidentThreads));
   const Team team = row_team(lanes, setting);
-  // Two teams at least, so that there is something to combine.
+  const ResidentRows along{team, {width}, static_cast<int>(divide_up(length / width, lanes))};
   const int64_t most = setting.target.multiprocessors * kResidentThreads / team.threads();
-  const int64_t blocks = std::max<int64_t>(
-      std::min(flat.row_count.range().max / kMinRowsPerTeam / team.rows, most), 2);
-  CrossedRows crossed{{team, {width}, static_cast<int>(divide_up(length / width, lanes))},
-                      static_cast<int>(blocks)};
-
-  const Form& over = divide_launches(form, teams_of(crossed)).over;
-  const PartSchedule second = choose_for_part(over, {.target = setting.target,
-                                                     .numerics = setting.numerics,
-                                                     .lengths = all_lengths(over.flat()),
-                                                     .may_add_launches = false});
-  if (const auto* resident = std::get_if<ResidentRows>(&second)) {
-    crossed.over = *resident;
-  } else {
-    crossed.over = std::get<StreamedRows>(second);
+  Proposals proposals;
+  for (const int rows : kRowsPerTeam) {
+    // Two teams at least, so that there is something to combine.
+    const int64_t blocks =
+        std::max<int64_t>(std::min(flat.row_count.range().max / rows / team.rows, most), 2);
+    if (proposals.empty() || blocks > std::get<CrossedRows>(proposals.back()).blocks)
+      proposals.emplace_back(with_second_launch({along, static_cast<int>(blocks)}, form, setting));
+    if (blocks >= setting.target.multiprocessors) break;
   }
-  return {crossed};
+  return proposals;
+}
+
+Works work_of(const CrossedRows& schedule, const Form& form, const Setting& setting) {
+  const auto& [team, cut, held, cluster_blocks] = schedule.along;
+  const CrossedForms forms = divide_launches(form, teams_of(schedule));
+  const Form& along = forms.along;
+  const Sweeps& sweeps = along.sweeps(true);
+  TeamCounter counter(along, setting.lengths.typical, team, cut);
+  for (const Sweep& sweep : sweeps.list) counter.add_sweep(sweep, 1);
+  const CutRows& rows = along.cut(cut);
+  counter.add_walk(
+      rows, rows.vectors, sweeps.after_rows,
+      {static_cast<double>(teams_of(schedule)), counter.vectors(), counter.warp_rows()});
+  Work first = counter.take_rows(1, held * cut.width * sweeps.words, 1);
+  first.blocks = schedule.blocks;
+
+  const Setting second{setting.target, setting.numerics, all_lengths(forms.over.flat())};
+  Works works =
+      std::visit([&](const auto& x) { return work_of(x, forms.over, second); }, schedule.over);
+  works.insert(works.begin(), first);
+  return works;
 }
 
 PartCodes code_of(const CrossedRows& schedule, const Form& form, Pointers& pointers) {

@@ -1,7 +1,7 @@
 #include "compiler/schedule/limits.h"
 
+#include "compiler/cost/target.h"
 #include "compiler/ir/graph.h"
-#include "compiler/schedule/target.h"
 #include "support/status.h"
 
 namespace kfuse {

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <bit>
 
+#include "compiler/cost/model.h"
 #include "compiler/ir/numerics.h"
 #include "compiler/schedule/code.h"
 #include "compiler/schedule/form.h"
 #include "compiler/schedule/overwrites.h"
 #include "compiler/schedule/schedule.h"
-#include "compiler/schedule/target.h"
 
 namespace kfuse {
 
@@ -56,6 +56,17 @@ Proposals propose_crossed(const Form& form, const Setting& setting);
 
 // The one that choose_schedule() takes.
 PartSchedule choose_for_part(const Form& form, const Setting& setting);
+
+// Each takes a schedule that was proposed for the form, and counts the work of its launches in
+// order, for rows of the setting's typical length.
+using Works = absl::InlinedVector<Work, 2>;
+Works work_of(const Pointwise& schedule, const Form& form, const Setting& setting);
+Works work_of(const Tiles& schedule, const Form& form, const Setting& setting);
+Works work_of(const Scatter& schedule, const Form& form, const Setting& setting);
+Works work_of(const ResidentRows& schedule, const Form& form, const Setting& setting);
+Works work_of(const StreamedRows& schedule, const Form& form, const Setting& setting);
+Works work_of(const ScannedRows& schedule, const Form& form, const Setting& setting);
+Works work_of(const CrossedRows& schedule, const Form& form, const Setting& setting);
 
 // What a part runs in one launch.
 struct PartCode {
@@ -120,7 +131,8 @@ inline PartCodes one_launch(PartCode code) {
 
 // What several kinds share.
 
-// The code of a Pointwise schedule, for a form that is already rewritten.
+// The work and the code of a Pointwise schedule, for a form that is already rewritten.
+Work work_of_vectors(const Form& form, int threads, int width);
 PartCode one_vector_a_thread(const Form& form, int threads, int width, const Pointers& pointers,
                              bool is_atomic = false);
 // A tile's side is eight vectors, which fill the banks of shared memory once, or a warp's elements.

@@ -1,6 +1,7 @@
 // The schedule that gives each thread one vector.
 #include "compiler/schedule/rewrites.h"
 #include "compiler/schedule/vector_writer.h"
+#include "compiler/schedule/work_counter.h"
 
 namespace kfuse {
 namespace {
@@ -30,6 +31,21 @@ Proposals propose_pointwise(const Form& form, const Setting& setting) {
       proposals.emplace_back(Pointwise{best.threads, best.width / 2, best.pairs_halves});
   }
   return proposals;
+}
+
+Work work_of_vectors(const Form& form, int threads, int width) {
+  const int64_t length = likely(form.flat().row_length);
+  const int64_t busy_threads = length / width + length % width;
+  const Sweeps& sweeps = form.sweeps(false);
+  WorkCounter counter(form, length);
+  counter.add_once_a_row({width}, sweeps.list.front().before, static_cast<double>(busy_threads), 1);
+  counter.add_along({width}, sweeps.list.front().along, 1);
+  return counter.take(static_cast<double>(divide_up(busy_threads, threads)), threads,
+                      width * sweeps.words, form.flat().has(Instruction::Kind::kSubscript) ? 2 : 1);
+}
+
+Works work_of(const Pointwise& schedule, const Form& form, const Setting&) {
+  return {work_of_vectors(form_for(schedule, form), schedule.threads, schedule.width)};
 }
 
 PartCode one_vector_a_thread(const Form& form, int threads, int width, const Pointers& pointers,

@@ -1,5 +1,6 @@
 // The schedule of rows that stay in registers.
 #include "compiler/ir/saturating.h"
+#include "compiler/schedule/team_counter.h"
 #include "compiler/schedule/team_writer.h"
 #include "compiler/schedule/teams.h"
 
@@ -37,7 +38,7 @@ Proposals hold_columns(const Form& form, const Setting& setting) {
 
 // A cluster pays only where a streamed row would be read twice.
 Proposals hold_in_cluster(const Form& form, const Setting& setting, Cut cut) {
-  const int most = setting.owns_launch ? setting.target.max_cluster_blocks() : 1;
+  const int most = setting.owns_launch ? setting.target.max_cluster_blocks : 1;
   if (most == 1 || find_repeated_loads(streamed_form(form, may_go_online(setting))).empty())
     return {};
   for (int blocks = 2; blocks <= most; blocks *= 2) {
@@ -64,6 +65,20 @@ Proposals propose_resident(const Form& form, const Setting& setting) {
     offer(lanes);
   if (setting.wants_near_ties && preferred > kWarpSize) offer(preferred / 2);
   return proposals.empty() ? hold_in_cluster(form, setting, cut) : proposals;
+}
+
+// A block waits for its loads in each sweep that has any, and at each of a cluster's barriers.
+Works work_of(const ResidentRows& schedule, const Form& form, const Setting& setting) {
+  const Sweeps& sweeps = form.sweeps(true);
+  const auto loads = [&](int k) { return form.flat().body[k].kind == Instruction::Kind::kLoad; };
+  TeamCounter counter(form, setting.lengths.typical, schedule.team, schedule.cut);
+  int round_trips = 0;
+  for (const Sweep& sweep : sweeps.list) {
+    counter.add_sweep(sweep, schedule.cluster_blocks);
+    if (schedule.cluster_blocks > 1 || std::ranges::any_of(sweep.along, loads)) ++round_trips;
+  }
+  return {counter.take_rows(schedule.cluster_blocks,
+                            schedule.held * schedule.cut.width * sweeps.words, round_trips)};
 }
 
 code::Block resident_sweeps(const TeamWriter& writer, bool is_cluster) {

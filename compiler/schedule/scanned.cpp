@@ -1,4 +1,5 @@
 // The schedule of rows that are scanned.
+#include "compiler/schedule/team_counter.h"
 #include "compiler/schedule/team_writer.h"
 #include "compiler/schedule/teams.h"
 
@@ -15,6 +16,14 @@ Proposals propose_scanned(const Form& form, const Setting& setting) {
   if (setting.wants_near_ties && lanes > kWarpSize)
     proposals.emplace_back(ScannedRows{row_team(lanes / 2, setting), width});
   return proposals;
+}
+
+Works work_of(const ScannedRows& schedule, const Form& form, const Setting& setting) {
+  const Sweeps& sweeps = form.sweeps(true);
+  TeamCounter counter(form, setting.lengths.typical, schedule.team, {schedule.width});
+  for (const Sweep& sweep : sweeps.list) counter.add_sweep(sweep, 1);
+  return {counter.take_rows(1, schedule.width * sweeps.words,
+                            std::ceil(counter.vectors() / schedule.team.lanes))};
 }
 
 PartCodes code_of(const ScannedRows& schedule, const Form& form, Pointers& pointers) {

@@ -53,6 +53,13 @@ Proposals propose_scatter(const Form& form, const Setting& setting) {
   return {Scatter{setting.threads, atomic_width(form, setting.target), kAtomics}};
 }
 
+Works work_of(const Scatter& schedule, const Form& form, const Setting& setting) {
+  const Form* rows = row_form(schedule, form);
+  if (rows == nullptr) return {work_of_vectors(form, schedule.threads, schedule.width)};
+  return work_of(one_thread_a_row(schedule), *rows,
+                 {setting.target, setting.numerics, all_lengths(rows->flat())});
+}
+
 PartCodes code_of(const Scatter& schedule, const Form& form, Pointers& pointers) {
   if (const Form* rows = row_form(schedule, form))
     return code_of(one_thread_a_row(schedule), *rows, pointers);

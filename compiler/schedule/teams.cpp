@@ -50,6 +50,23 @@ Columns cut_columns(const Form& form, int widest, const Setting& setting) {
   return {cut, has_many ? kWarpSize : std::clamp(kLineBytes / band_bytes, kMinBands, kWarpSize)};
 }
 
+// A block is at least a sector wide. Memory serves such pieces badly, so the tensor must fit the
+// cache.
+std::optional<Columns> narrow_columns(const Form& form, Columns columns, const Setting& setting) {
+  const FlatPart& flat = form.flat();
+  const int band_bytes = columns.cut.width * bytes_of(flat.body[flat.leader].dtype);
+  const int64_t bands = likely(bands_of(flat, columns.cut));
+  const double bytes =
+      static_cast<double>(bands) * band_bytes * static_cast<double>(setting.lengths.typical);
+  if (!setting.owns_launch || !stays_in_cache(bytes, setting.target)) return std::nullopt;
+  const int wide = columns.least_teams;
+  while (columns.least_teams > 2 && columns.least_teams * band_bytes > kSectorBytes &&
+         2 * divide_up(bands, columns.least_teams) <= setting.target.multiprocessors) {
+    columns.least_teams /= 2;
+  }
+  return columns.least_teams < wide ? std::optional(columns) : std::nullopt;
+}
+
 Team column_team(int lanes, const Columns& columns, const Setting& setting) {
   return {lanes, std::max(setting.threads / lanes, columns.least_teams), true};
 }

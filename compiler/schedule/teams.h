@@ -27,6 +27,8 @@ struct Columns {
   int least_teams;  // In a block.
 };
 Columns cut_columns(const Form& form, int widest, const Setting& setting);
+// The same with narrower blocks, if that gives more multiprocessors one.
+std::optional<Columns> narrow_columns(const Form& form, Columns columns, const Setting& setting);
 Team column_team(int lanes, const Columns& columns, const Setting& setting);
 
 // The form in which a StreamedRows runs.

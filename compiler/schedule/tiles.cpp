@@ -1,5 +1,6 @@
 // The schedule that transposes through tiles in shared memory.
 #include "compiler/schedule/vector_writer.h"
+#include "compiler/schedule/work_counter.h"
 
 namespace kfuse {
 namespace {
@@ -74,6 +75,25 @@ Proposals propose_tiles(const Form& form, const Setting& setting) {
     return {tiles, Tiles{2 * tiles.threads, width}};
   }
   return {};
+}
+
+Works work_of(const Tiles& schedule, const Form& plain, const Setting&) {
+  const Form& form = *as_transposing(plain);
+  const FlatPart& flat = form.flat();
+  const Sweep& sweep = form.sweeps(false).list.front();
+  const int64_t length = likely(flat.row_length);
+  const int side = side_of(schedule);
+  const int vectors_a_side = side / schedule.width;
+  WorkCounter counter(form, length);
+  counter.add_along({schedule.width, Cut::Kind::kAcross}, flat.crossing, vectors_a_side);
+  std::vector<int> others = sweep.before;
+  std::ranges::set_difference(sweep.along, flat.crossing, std::back_inserter(others));
+  counter.add_along({schedule.width}, others, kWarpSize / vectors_a_side);
+  const double blocks = static_cast<double>(divide_up(likely(flat.row_count), side)) *
+                        static_cast<double>(divide_up(length, side));
+  Work work = counter.take(blocks, schedule.threads, schedule.width * form.sweeps(false).words, 2);
+  work.shared_bytes = shared_bytes_of(schedule, plain);
+  return {work};
 }
 
 PartCodes code_of(const Tiles& schedule, const Form& plain, Pointers& pointers) {

@@ -3,6 +3,7 @@
 
 #include "compiler/source/read_parts.h"
 #include "compiler/source/source_graph.h"
+#include "proto/hints.h"
 #include "support/status.h"
 
 namespace kfuse {
@@ -61,7 +62,10 @@ class GraphReader {
     KFUSE_ASSIGN_OR_RETURN(const Range range, read_symbol(symbol));
     const auto id = static_cast<int>(graph_.symbols.size());
     graph_.symbols.push_back(range);
-    const Expr value = range.min == range.max ? range.min : Expr::symbol(id, range);
+    static_assert(kDefaultHint == kTypicalSize);
+    const int64_t hint =
+        graph_.hints.emplace_back(std::clamp(rounded_hint(symbol.hint()), range.min, range.max));
+    const Expr value = range.min == range.max ? range.min : Expr::symbol(id, range, hint);
     if (!symbols_.emplace(symbol.name(), value).second)
       return invalid_argument("it is declared twice");
     return absl::OkStatus();

@@ -61,6 +61,7 @@ struct SourceOutput {
 struct SourceGraph {
   std::map<std::string, int64_t, std::less<>> dialect_versions;
   std::vector<Range> symbols;
+  std::vector<int64_t> hints;  // For each symbol. They are rounded, and within its range.
   std::vector<DeclaredType> inputs;
   std::vector<bool> is_donated;  // For each input.
   std::vector<std::shared_ptr<const Tensor>> constants;

@@ -219,7 +219,7 @@ TEST_CASE("the backward pass of a norm reads its inputs once") {
   const Value dx = g - mean(g, Ints{1}, true) - x * mean(g * x, Ints{1}, true);
   const CompiledGraph compiled =
       compile_for_sim(finish(cast(dx, kBF16), cast(sum(dy * x, {0}), kBF16), sum(dy, {0})),
-                      Target{.arch = arch, .multiprocessors = 2, .launch_bytes = 4096});
+                      Target{.arch = arch, .multiprocessors = 2, .launch_ns = 100});
   const SimulatedRun run = check_against_host(compiled, random_inputs(compiled.graph, {&rows, 1}));
   CAPTURE(arch, length, compiled.schedules);
   CHECK(compiled.uses("with accumulators over the rows") == (reads == 1));

@@ -3,7 +3,6 @@
 #include "clients/runtime/tensor_run.h"
 #include "codegen/nvrtc/nvrtc.h"
 #include "codegen/plan_writer.h"
-#include "compiler/pipeline.h"
 #include "compiler/reference/evaluate.h"
 #include "proto/plan_format.h"
 #include "support/matches.h"
@@ -11,12 +10,13 @@
 
 namespace kfuse::testing {
 
-absl::StatusOr<CompiledGraph> try_compile_for_sim(const Graph& graph, const Target& target,
-                                                  Numerics numerics) {
+absl::StatusOr<CompiledGraph> try_compile_for_sim(const Graph& graph,
+                                                  const CompileOptions& options) {
+  const Target& target = options.target;
   static const absl::StatusOr<Nvrtc> kNvrtc = Nvrtc::load(default_nvrtc_path());
   KFUSE_RETURN_IF_ERROR(kNvrtc.status());
   StageTimes times;
-  KFUSE_ASSIGN_OR_RETURN(const Program program, compile(graph, {numerics, target}, times));
+  KFUSE_ASSIGN_OR_RETURN(const Program program, compile(graph, options, times));
   v1::Plan plan = write_plan(program, target.arch);
   CompiledGraph compiled{graph};
   for (const Step& step : program.steps) {
@@ -39,7 +39,7 @@ absl::StatusOr<CompiledGraph> try_compile_for_sim(const Graph& graph, const Targ
 
 CompiledGraph compile_for_sim(const Graph& graph, const Target& target, Numerics numerics) {
   INFO(to_string(graph));
-  return value_of(try_compile_for_sim(graph, target, numerics));
+  return value_of(try_compile_for_sim(graph, {numerics, target}));
 }
 
 std::vector<Tensor> random_inputs(const Graph& graph, std::span<const int64_t> symbols) {

@@ -5,9 +5,7 @@
 #include <vector>
 
 #include "clients/runtime/sim_device.h"
-#include "compiler/ir/graph.h"
-#include "compiler/ir/numerics.h"
-#include "compiler/schedule/target.h"
+#include "compiler/pipeline.h"
 
 namespace kfuse::testing {
 
@@ -32,8 +30,8 @@ struct SimulatedRun {
   sim::Counters counters;
 };
 
-absl::StatusOr<CompiledGraph> try_compile_for_sim(const Graph& graph, const Target& target,
-                                                  Numerics numerics);
+absl::StatusOr<CompiledGraph> try_compile_for_sim(const Graph& graph,
+                                                  const CompileOptions& options);
 // The same, where an error fails the test.
 CompiledGraph compile_for_sim(const Graph& graph, const Target& target,
                               Numerics numerics = Numerics::kDefault);

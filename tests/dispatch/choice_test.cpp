@@ -2,61 +2,13 @@
 
 #include <set>
 
-#include "compiler/pipeline.h"
 #include "server/translation.h"
-#include "tests/dispatch/requests.h"
+#include "tests/dispatch/dispatched.h"
 
 namespace kfuse::testing {
 namespace {
 
 using absl::StatusCode;
-
-struct Dispatched {
-  Program program;
-  Trace trace;
-
-  // Of each decision: "cuBLAS at gpu/f32/any".
-  Words choices() const {
-    Words words;
-    for (const Decision& decision : trace.dispatch) {
-      const Offer& offer = decision.offers.front();
-      words.push_back(fmt::format("{} at {}", name_of(offer.performer), to_string(offer.place)));
-    }
-    return words;
-  }
-
-  // "kernel, matrix product"
-  std::string steps() const {
-    Words words;
-    for (const Step& step : program.steps) {
-      const auto* external = std::get_if<ExternalStep>(&step.action);
-      words.push_back(external ? program.graph[external->node].as<op::External>()->call->op
-                      : std::holds_alternative<Launch>(step.action) ? "kernel"
-                                                                    : "copy");
-    }
-    return fmt::to_string(fmt::join(words, ", "));
-  }
-
-  template <typename Predicate>
-  int64_t count(const Predicate& predicate) const {
-    return std::ranges::count_if(program.graph.nodes, predicate);
-  }
-};
-
-absl::StatusOr<Dispatched> try_dispatch(const std::string& graph, const Words& places = {},
-                                        int arch = 90) {
-  KFUSE_ASSIGN_OR_RETURN(const SourceGraph source, read_graph(request_for(graph).graph()));
-  CompileOptions options{.target = {.arch = arch}};
-  KFUSE_ASSIGN_OR_RETURN(options.places, parse_places(places));
-  Dispatched result;
-  StageTimes times;
-  KFUSE_ASSIGN_OR_RETURN(result.program, compile(source, options, times, &result.trace));
-  return result;
-}
-
-Dispatched dispatched(const std::string& graph, const Words& places = {}, int arch = 90) {
-  return value_of(try_dispatch(graph, places, arch));
-}
 
 std::string square_product(std::string_view dtype, const std::string& size = "512") {
   return product_graph(dtype, {size, size}, {size, size});
@@ -72,8 +24,9 @@ TEST_CASE("the cheapest place wins, whatever the order") {
   }
   CHECK(to_string(dispatched(square_product("F32"), {"gpu/f32"}).trace.dispatch[0]) ==
         "node \"y\" (onnx.MatMul)\n"
-        "  by cuBLAS at gpu/f32/any: 10.4 us, and 0.0 us of conversions\n"
-        "  not a generated kernel at kernels/f32/any: 273.4 us, and 0.0 us of conversions\n");
+        "  by cuBLAS at gpu/f32/any: an estimated 7.4 us, and 0.0 us for its neighbours\n"
+        "  not a generated kernel at kernels/f32/any: an estimated 256.2 us, and 0.0 us for its "
+        "neighbours\n");
 }
 
 TEST_CASE("no op loses precision, and TF32 needs permission") {
@@ -120,8 +73,9 @@ TEST_CASE("with no candidate, the error names the op and the places tried") {
 TEST_CASE("places enter the key, but their order and spelling do not") {
   const auto digest = [](const Words& places) -> absl::StatusOr<std::string> {
     StageTimes times;
-    KFUSE_ASSIGN_OR_RETURN(const Translation translation,
-                           Translation::begin(request_for(square_product("F32"), places), times));
+    KFUSE_ASSIGN_OR_RETURN(
+        const Translation translation,
+        Translation::begin(request_for(square_product("F32"), places), 90, times));
     return translation.digest().hex();
   };
   std::set<std::string> keys;
@@ -151,7 +105,7 @@ TEST_CASE("transposes, slices and broadcasts fold into a product's operands") {
 }
 
 TEST_CASE("equal products are computed once") {
-  CHECK(dispatched(input("a", "F32", {"64", "64"}) + node("p", "onnx.MatMul", {"a", "a"}) +
+  CHECK(dispatched(input("a", "F32", {"512", "512"}) + node("p", "onnx.MatMul", {"a", "a"}) +
                    node("q", "pd.matmul_v2", {"a", "a"}) + node("y", "onnx.Sub", {"p", "q"}))
             .steps() == "matrix product, kernel");
 }

@@ -26,7 +26,7 @@ v1::Plan plan_for(const std::string& graph, const Words& places = {}) {
   static const Nvrtc kNvrtc = value_of(Nvrtc::load(default_nvrtc_path()));
   StageTimes times;
   v1::Plan plan = value_of(
-      value_of(Translation::begin(request_for(graph, places), times)).draft_plan(80, times));
+      value_of(Translation::begin(request_for(graph, places), 80, times)).draft_plan(times));
   for (v1::Kernel& kernel : *plan.mutable_kernels()) {
     kernel.set_ptx(value_of(kNvrtc.compile(kernel.source(), 80)).ptx);
   }
@@ -107,7 +107,7 @@ TEST_CASE("one library step serves every size, 0 and 1 included") {
 
 TEST_CASE("a 16-bit product with a bias is rounded once") {
   const std::string graph =
-      input("a", "F16", {"4", "8"}) + input("c", "F16", {"4"}) +
+      input("a", "F16", {"128", "256"}) + input("c", "F16", {"128"}) +
       node("y", "onnx.Gemm", {"a", "a", "c"}, attribute("transB", "integer: 1"));
   const v1::Plan plan = plan_for(graph);
   CHECK(plan.buffers(plan.steps(0).matrix_product().result()).dtype() == v1::F32);

@@ -13,9 +13,9 @@ void kfuse::testing::fuzz(std::string_view bytes) {
   v1::CompileRequest request;
   if (!RequestParser().parse(bytes, request, absl::OkStatus).ok()) return;
   StageTimes times;
-  const auto translation = Translation::begin(request, times);
+  const auto translation = Translation::begin(request, 90, times);
   if (!translation.ok()) return;
-  absl::StatusOr<v1::Plan> plan = translation->draft_plan(90, times);
+  absl::StatusOr<v1::Plan> plan = translation->draft_plan(times);
   absl::Status fault = absl::IsInternal(plan.status()) ? plan.status() : absl::OkStatus();
   if (plan.ok()) {
     for (v1::Kernel& kernel : *plan->mutable_kernels()) {

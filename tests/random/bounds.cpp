@@ -65,7 +65,8 @@ class BoundsFinder {
     const Node& node = graph_[id];
     if (node.is<op::Input>()) return bounds_of(run_.inputs[id]);
     if (node.is<op::External>()) return {};
-    if (node.is<op::Result>()) return of_product(node);
+    if (node.is<op::Result>()) return of_product(node, graph_[node.operands[0]].operands);
+    if (node.is<op::Contraction>()) return of_product(node, node.operands);
     if (node.operands.empty()) return bounds_of(evaluated(node, {}));
     if (node.is<op::Pointwise>()) return of_pointwise(id);
     if (node.is<op::Reduce>()) return of_reduction(node);
@@ -240,8 +241,7 @@ class BoundsFinder {
     return bounds;
   }
 
-  Bounds of_product(const Node& node) const {
-    const Operands& factors = graph_[node.operands[0]].operands;
+  Bounds of_product(const Node& node, const Operands& factors) const {
     const Shape& shape = graph_[factors[0]].type.shape;
     const int64_t rows = evaluate(shape[shape.size() - 2], run_.symbols);
     const int64_t depth = evaluate(shape.back(), run_.symbols);

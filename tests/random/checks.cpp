@@ -90,8 +90,7 @@ absl::Status check_kernels(const Trial& trial, Tally& tally) {
   StageTimes times;
   Trace trace;
   KFUSE_RETURN_IF_ERROR(compile(graph, options, times, &trace).status());
-  KFUSE_ASSIGN_OR_RETURN(const CompiledGraph compiled,
-                         try_compile_for_sim(graph, options.target, options.numerics));
+  KFUSE_ASSIGN_OR_RETURN(const CompiledGraph compiled, try_compile_for_sim(graph, options));
   tally.kernels += std::ssize(compiled.plan->kernels);
   for (const Run& run : runs) {
     const absl::Status status = check_run(trial, trace.passes.back().result, compiled, run, tally);

@@ -148,14 +148,11 @@ void change(Message& message, const Field* field, Choices& choices) {
 #undef CHANGE
 }
 
-// The test above changes these, in ways that keep the meaning.
-const std::set<std::string> kFieldsWithoutMeaning = {"kfuse.v1.Graph.format_version",
-                                                     "kfuse.v1.Graph.constants",
-                                                     "kfuse.v1.Graph.nodes",
-                                                     "kfuse.v1.Symbol.name",
-                                                     "kfuse.v1.Input.name",
-                                                     "kfuse.v1.Constant.name",
-                                                     "kfuse.v1.Node.name"};
+// The test above changes these, in ways that keep the meaning. Most changes of a hint keep it too.
+const std::set<std::string> kFieldsWithoutMeaning = {
+    "kfuse.v1.Graph.format_version", "kfuse.v1.Graph.constants", "kfuse.v1.Graph.nodes",
+    "kfuse.v1.Symbol.name",          "kfuse.v1.Symbol.hint",     "kfuse.v1.Input.name",
+    "kfuse.v1.Constant.name",        "kfuse.v1.Node.name"};
 
 bool may_keep_meaning(const Message& message, const Field& field) {
   const auto* node = dynamic_cast<const v1::Node*>(&message);

@@ -73,8 +73,8 @@ void add_features(const Trace& trace, Numerics numerics, Features& seen) {
     if (name == "relax" && numerics != Numerics::kStrict)
       add_needed_rules(before, rounding_rules(), seen);
   }
-  for (const Node& node : trace.passes.back().result.nodes) {
-    seen.insert(fmt::format("op kind {}", node.op.index()));
+  for (const Graph* graph : {&trace.passes.front().result, &trace.passes.back().result}) {
+    for (const Node& node : graph->nodes) seen.insert(fmt::format("op kind {}", node.op.index()));
   }
 }
 
@@ -154,6 +154,8 @@ Features wanted_features() {
   for (const PrimitiveInfo& row : all_primitives()) wanted.emplace(row.name);
   for (const DType dtype : kAllDTypes) wanted.insert(fmt::format("dtype {}", name_of(dtype)));
   for (size_t k = 0; k < std::variant_size_v<Op>; ++k) wanted.insert(fmt::format("op kind {}", k));
+  // Only a framework's op can have an alternative.
+  wanted.erase(fmt::format("op kind {}", Op(op::Either{}).index()));
   for (size_t k = 0; k < std::variant_size_v<decltype(Step::action)>; ++k) {
     wanted.insert(fmt::format("step kind {}", k));
   }

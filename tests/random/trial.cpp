@@ -25,11 +25,19 @@ enum : uint8_t {
 };
 
 // With few registers and cheap launches, small tensors meet the schedules that are meant for large.
+// In half of the trials, kernels take another of their candidates than the cost model would.
 CompileOptions draw_options(Choices& choices) {
-  return {choices.pick({Numerics::kStrict, Numerics::kDefault}),
-          {.arch = choices.pick({90, 90, 75, 80, 89}),
-           .max_registers_per_thread = choices.pick({255, 255, 255, 8, 1}),
-           .launch_bytes = choices.pick({Target().launch_bytes, 128})}};
+  CompileOptions options{choices.pick({Numerics::kStrict, Numerics::kDefault}),
+                         {.arch = choices.pick({90, 90, 75, 80, 89}),
+                          .max_registers_per_thread = choices.pick({255, 255, 255, 8, 1}),
+                          .launch_ns = choices.pick({Target().launch_ns, 0.05})}};
+  if (const size_t turn = choices.pick({0, 0, 0, 0, 1, 1, 2, 3}); turn > 0) {
+    options.choose = [turn](const KernelForms& kernel, const Target& target, Numerics numerics) {
+      const std::vector<Schedule> all = candidates(kernel, target, numerics);
+      return all[all.size() - 1 - (turn - 1) % all.size()];
+    };
+  }
+  return options;
 }
 
 class TrialDrawer {
@@ -210,9 +218,9 @@ Trial draw_trial(Choices& choices) { return TrialDrawer(choices).draw(); }
 std::string to_string(const Trial& trial) {
   const auto& [graph, options, runs] = trial;
   std::string text =
-      fmt::format("{}, sm_{}, {} registers a thread, {} bytes a launch\n",
+      fmt::format("{}, sm_{}, {} registers a thread, {} ns a launch\n",
                   options.numerics == Numerics::kStrict ? "strict" : "default", options.target.arch,
-                  options.target.max_registers_per_thread, options.target.launch_bytes);
+                  options.target.max_registers_per_thread, options.target.launch_ns);
   for (size_t k = 0; k < graph.symbols.size(); ++k) {
     text += fmt::format("s{} from {} to {}\n", k, graph.symbols[k].min, graph.symbols[k].max);
   }

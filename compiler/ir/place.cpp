@@ -1,4 +1,4 @@
-#include "compiler/dispatch/place.h"
+#include "compiler/ir/place.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
@@ -42,9 +42,9 @@ absl::StatusOr<Place> parse_place(const std::string& text) {
   KFUSE_ASSIGN_OR_RETURN(const int precision, find_word("precision", words[1], precision_names()));
   KFUSE_ASSIGN_OR_RETURN(const int layout, find_word("layout", words[2], kLayoutNames));
   const bool is_tf32 = words[1] == "tf32";
-  return Place{static_cast<Place::Target>(target),
+  return Place{static_cast<Place::Kind>(target),
                is_tf32 ? DType::kF32 : dtype_from_number(precision), is_tf32,
-               static_cast<Place::Layout>(layout)};
+               static_cast<Place::ImageOrder>(layout)};
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "compiler/dispatch/expansions.h"
+#include "compiler/fusion/expansions.h"
 
 #include <algorithm>
 
@@ -38,8 +38,8 @@ Value expand_product(Value left, Value right, const Shape& shape) {
 }
 
 Value expand_convolution(const Convolution& convolution, Value images, Value filters,
-                         const Shape& shape, Place::Layout layout) {
-  const bool is_nhwc = layout == Place::Layout::kNhwc;
+                         const Shape& shape, Place::ImageOrder layout) {
+  const bool is_nhwc = layout == Place::ImageOrder::kNhwc;
   const auto in_layout = [&](const Shape& list) {
     return is_nhwc ? with_channels_last(list) : list;
   };

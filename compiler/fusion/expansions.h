@@ -2,19 +2,19 @@
 // each, together with what comes before and after it.
 #pragma once
 
-#include "compiler/dispatch/place.h"
+#include "compiler/ir/place.h"
 #include "compiler/ops/builder.h"
 
 namespace kfuse {
 
-// Both take the operands of the builtin, and compute in their dtype or, for 16-bit floats, in f32.
-// `shape` is that of the builtin's result.
+// Both take the operands of the contraction, and compute in their dtype or, for 16-bit floats, in
+// f32. `shape` is that of its result.
 
 Value expand_product(Value left, Value right, const Shape& shape);
 
 // `layout` orders the loops and the result in memory. The transposes that it takes are views, which
 // the kernel absorbs or the next convolution's cancel.
 Value expand_convolution(const Convolution& convolution, Value images, Value filters,
-                         const Shape& shape, Place::Layout layout);
+                         const Shape& shape, Place::ImageOrder layout);
 
 }  // namespace kfuse

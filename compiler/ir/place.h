@@ -14,13 +14,13 @@
 namespace kfuse {
 
 struct Place {
-  enum class Target : uint8_t { kGpu, kKernels, kCpu, kFramework };
-  enum class Layout : uint8_t { kAny, kNchw, kNhwc };
+  enum class Kind : uint8_t { kGpu, kKernels, kCpu, kFramework };
+  enum class ImageOrder : uint8_t { kAny, kNchw, kNhwc };
 
-  Target target = Target::kGpu;
+  Kind target = Kind::kGpu;
   std::optional<DType> precision;  // Nothing means any.
   bool allows_tf32 = false;
-  Layout layout = Layout::kAny;
+  ImageOrder layout = ImageOrder::kAny;
 
   auto operator<=>(const Place&) const = default;
 };

@@ -1,0 +1,81 @@
+#include "compiler/cost/contractions.h"
+
+#include <algorithm>
+
+#include "compiler/cost/values.h"
+
+namespace kfuse {
+namespace {
+
+// A generated contraction is an ordinary reduction, and is trusted with half the rates of a
+// library.
+constexpr double kGeneratedSlowdown = 2;
+// Its instructions for one multiply-add. A convolution's are mostly index arithmetic.
+constexpr double kProductInstructions = 4;
+constexpr double kConvolutionInstructions = 60;
+// Those with which lanes combine their sums, and store one result.
+constexpr double kResultInstructions = 20;
+
+// A library's multiply-adds on one multiprocessor in a nanosecond: round fractions of an H100's
+// peak.
+double library_rate(const Place& place) {
+  if (place.allows_tf32) return 1100;
+  if (is_16_bit_float(*place.precision)) return 2200;
+  return place.precision == DType::kF64 ? 110 : 190;
+}
+
+// A view takes no more of memory than the tensor behind it has.
+Supply as_stored(const Graph& graph, NodeId id) {
+  double elements = typical_elements(graph[id].type.shape);
+  for (int depth = 0; depth < kMaxRank && graph[id].is<op::View>(); ++depth) {
+    id = graph[id].operands[0];
+    elements = std::min(elements, typical_elements(graph[id].type.shape));
+  }
+  const double element_bytes = bytes_of(graph[id].type.dtype);
+  return {elements * element_bytes, element_bytes};
+}
+
+}  // namespace
+
+ContractionCost::ContractionCost(const Graph& graph, NodeId contraction) {
+  const Node& node = graph[contraction];
+  const Type& second = graph[node.operands[1]].type;
+  const std::span<const Expr> sizes = second.shape;
+  is_convolution_ = node.as<op::Contraction>()->spec->convolution.has_value();
+  dtype_ = second.dtype;
+  results_ = typical_elements(node.type.shape);
+  result_bytes_ = results_ * bytes_of(node.type.dtype);
+  multiply_adds_ =
+      results_ * typical_elements(is_convolution_ ? sizes.subspan(1) : sizes.last(2).first(1));
+  stored_ = {as_stored(graph, node.operands[0]), as_stored(graph, node.operands[1])};
+}
+
+double ContractionCost::library_ns(const Place& place, const Target& target) const {
+  const double widening = static_cast<double>(bytes_of(*place.precision)) / bytes_of(dtype_);
+  return std::max(
+      memory_ns(widening * (stored_[0].bytes + stored_[1].bytes) + result_bytes_, target),
+      multiply_adds_ / (library_rate(place) * target.multiprocessors));
+}
+
+double ContractionCost::generated_ns(const Place& place, const std::array<Supply, 2>& supplies,
+                                     const Target& target) const {
+  double instructions = is_convolution_ ? kConvolutionInstructions : kProductInstructions;
+  Work work{.memory_bytes = result_bytes_};
+  for (const Supply& supply : supplies) {
+    const double loaded = multiply_adds_ * supply.element_bytes;
+    work.sectors += loaded / kSectorBytes;
+    work.memory_bytes += stays_in_cache(supply.bytes, target) ? supply.bytes : loaded;
+    instructions += supply.instructions + (place.precision == dtype_ ? 0 : 1);
+  }
+  work.instructions = multiply_adds_ * instructions + results_ * kResultInstructions;
+  return kGeneratedSlowdown * busy_ns(work, target);
+}
+
+double ContractionCost::alone_ns(const Implementation& implementation, const Target& target) const {
+  const auto& [performer, place] = implementation;
+  if (performer == Performer::kHost) return host_ns(2 * multiply_adds_);
+  return target.launch_ns + (performer == Performer::kKernel ? generated_ns(place, stored_, target)
+                                                             : library_ns(place, target));
+}
+
+}  // namespace kfuse

@@ -1,0 +1,43 @@
+// What a matrix product or a convolution costs by itself, by a library or as a generated kernel.
+// The times are those of busy_ns(), at typical sizes.
+#pragma once
+
+#include <array>
+
+#include "compiler/cost/model.h"
+#include "compiler/ir/graph.h"
+
+namespace kfuse {
+
+// Where a contraction gets one of its operands.
+struct Supply {
+  double bytes = 0;          // In memory.
+  double element_bytes = 0;  // What it loads each time that it uses an element,
+  double instructions = 0;   // and what it computes then.
+};
+
+class ContractionCost {
+ public:
+  ContractionCost(const Graph& graph, NodeId contraction);
+
+  double multiply_adds() const { return multiply_adds_; }
+  double result_bytes() const { return result_bytes_; }
+  // The operand as it would lie in memory, in its own dtype.
+  const Supply& stored(size_t operand) const { return stored_[operand]; }
+
+  double library_ns(const Place& place, const Target& target) const;
+  double generated_ns(const Place& place, const std::array<Supply, 2>& supplies,
+                      const Target& target) const;
+  // With its operands stored, and a launch of its own.
+  double alone_ns(const Implementation& implementation, const Target& target) const;
+
+ private:
+  bool is_convolution_;
+  DType dtype_;
+  double results_;
+  double result_bytes_;
+  double multiply_adds_;
+  std::array<Supply, 2> stored_;
+};
+
+}  // namespace kfuse

@@ -1,0 +1,73 @@
+#include "compiler/cost/model.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace kfuse {
+namespace {
+
+// What one multiprocessor gets through in a nanosecond, at an H100's clock.
+constexpr double kInstructionsPerNs = 240;
+constexpr double kSectorsPerNs = 2;
+constexpr double kRoundTripNs = 600;
+
+constexpr int kMaxResidentBlocks = 32;
+// The driver takes this much of a multiprocessor's shared memory for each block.
+constexpr int kReservedSharedBytes = 1 << 10;
+
+int resident_blocks(const Work& work, const Target& target) {
+  const int fitting =
+      std::min({kMaxResidentBlocks, target.threads_per_multiprocessor / work.threads,
+                target.registers_per_block / (work.threads * std::max(work.registers, 1)),
+                (target.shared_bytes_per_block + kReservedSharedBytes) /
+                    (work.shared_bytes + kReservedSharedBytes)});
+  return std::max(fitting, 1);
+}
+
+double waves_of(const Work& work, const Target& target) {
+  return work.blocks == 0 ? 0
+                          : work.blocks / target.multiprocessors / resident_blocks(work, target);
+}
+
+}  // namespace
+
+void Work::add(const Work& part, double copies) {
+  bytes += copies * part.bytes;
+  sectors += copies * part.sectors;
+  memory_bytes += copies * part.memory_bytes;
+  instructions += copies * part.instructions;
+  round_trips += copies * part.round_trips;
+  blocks += copies * part.blocks;
+  threads = std::max(threads, part.threads);
+  registers = std::max(registers, part.registers);
+  shared_bytes += part.shared_bytes;
+}
+
+// Memory, the caches and the issue of instructions work side by side, so the slowest sets the pace.
+// A block by itself has nothing to hide its waits behind, which shows when blocks are few.
+double busy_ns(const Work& work, const Target& target) {
+  const double memory = work.memory_bytes / (target.memory_rate * target.multiprocessors);
+  const double caches = work.sectors / kSectorsPerNs;
+  const double issue = work.instructions / kInstructionsPerNs;
+  if (work.blocks == 0) return std::max(memory, std::max(caches, issue) / target.multiprocessors);
+  const double busiest_share = std::ceil(work.blocks / target.multiprocessors) / work.blocks;
+  const double one_block = (work.round_trips * kRoundTripNs + caches + issue) / work.blocks;
+  return std::max({memory, busiest_share * std::max(caches, issue),
+                   std::ceil(waves_of(work, target)) * one_block});
+}
+
+Estimate estimate_launch(const Work& work, const Target& target) {
+  return {work, waves_of(work, target), target.launch_ns + busy_ns(work, target)};
+}
+
+double bytes_for_one_block(double ns) { return ns * kSectorsPerNs * kSectorBytes; }
+
+bool is_clearly_faster(double ns, double than_ns, const Target& target) {
+  return ns + target.launch_ns < 0.9 * than_ns;
+}
+
+double host_ns(double operations) { return 50 * operations; }
+
+double host_copy_ns(double bytes) { return 1e4 + bytes / 16; }
+
+}  // namespace kfuse

@@ -1,0 +1,191 @@
+#include "compiler/fusion/neighbours.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "compiler/ir/matrices.h"
+#include "compiler/passes/rewrite.h"
+
+namespace kfuse {
+namespace {
+
+// Reading a tensor and writing it again.
+double pass_bytes(const Type& from, DType to) {
+  return typical_elements(from.shape) * (bytes_of(from.dtype) + bytes_of(to));
+}
+
+// A value as one view of a node, where simplify() has left several.
+struct Viewed {
+  NodeId base;
+  IndexMap map;
+};
+
+Viewed look_through_views(const Graph& graph, NodeId id) {
+  constexpr int kMaxViews = 16;
+  Viewed viewed{id, axis_variables(graph[id].type.shape)};
+  for (int depth = 0; depth < kMaxViews && graph[viewed.base].is<op::View>(); ++depth) {
+    const Node& view = graph[viewed.base];
+    std::optional<IndexMap> map = compose_within_limit(view.as<op::View>()->map, viewed.map);
+    if (!map) break;
+    viewed = {view.operands[0], *std::move(map)};
+  }
+  return viewed;
+}
+
+bool suits_blas(const Graph& graph, const Viewed& viewed, const Type& type) {
+  const std::optional<AffineOffset> offset =
+      as_affine(offset_of(viewed.map, layout_of(graph[viewed.base]).strides), type.rank());
+  return offset && std::ranges::all_of(offset->strides, provably_nonnegative) &&
+         stacked_strides(type.shape, offset->strides);
+}
+
+bool is_computed(const Node& node) { return !node.is_given() && !needs_own_loops(node); }
+
+const ContractionSpec& spec_of(const Node& node) { return *node.as<op::Contraction>()->spec; }
+
+}  // namespace
+
+Neighbours::Neighbours(const Graph& graph, const Target& target)
+    : graph_(graph),
+      target_(target),
+      recomputations_(price_recomputations(graph)),
+      uses_(graph.size()),
+      needs_memory_(graph.size()) {
+  for (const Output& output : graph.outputs) needs_memory_[output.node] = true;
+  // The framework's op reads what the contraction beside it does, and is no second reader.
+  std::vector<bool> is_alternative(graph.size());
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    if (const auto* either = node.as<op::Either>()) {
+      eithers_[either->spec.get()] = id;
+      is_alternative[graph[node.operands[1]].operands[0]] = true;
+    }
+    const bool needs_operands =
+        node.is<op::View, op::Either>() ? needs_memory_[id] : !node.is<op::Pointwise>();
+    for (const NodeId operand : node.operands) {
+      if (!is_alternative[id]) ++uses_[operand];
+      if (needs_operands) needs_memory_[operand] = true;
+    }
+  }
+}
+
+Offer Neighbours::price(NodeId contraction, const Implementation& implementation) {
+  if (spec_of(graph_[contraction]).is_as_written)
+    return {implementation, ContractionCost(graph_, contraction).alone_ns(implementation, target_)};
+  return implementation.performer == Performer::kKernel ? by_kernel(contraction, implementation)
+                                                        : by_library(contraction, implementation);
+}
+
+Offer Neighbours::by_library(NodeId id, const Implementation& implementation) const {
+  const auto& [performer, place] = implementation;
+  const ContractionCost cost(graph_, id);
+  const bool is_cublas = performer == Performer::kCublas;
+  Offer offer{implementation, target_.launch_ns + cost.library_ns(place, target_)};
+  for (const size_t operand : {0, 1}) {
+    offer.neighbours_ns += storing_ns(id, operand);
+    if (is_cublas) offer.neighbours_ns += copying_ns(id, operand, *place.precision);
+  }
+  // The framework's op adds its own bias.
+  const auto either = is_cublas ? eithers_.end() : eithers_.find(&spec_of(graph_[id]));
+  const bool is_narrowed = bytes_of(graph_[id].type.dtype) < bytes_of(*place.precision);
+  if (is_narrowed || !needs_memory_[either == eithers_.end() ? id : either->second])
+    offer.neighbours_ns += launch_ns(id) + memory_ns(2 * cost.result_bytes(), target_);
+  return offer;
+}
+
+// Each operand is computed in the inner loop or stored, whichever is cheaper, as find_anchors()
+// does.
+Offer Neighbours::by_kernel(NodeId id, const Implementation& implementation) {
+  const ContractionCost cost(graph_, id);
+  const Place& place = implementation.place;
+  std::array supplies = {cost.stored(0), cost.stored(1)};
+  Offer offer{implementation, cost.generated_ns(place, supplies, target_)};
+  for (const size_t operand : {0, 1}) {
+    const double storing = storing_ns(id, operand);
+    if (storing == 0) continue;
+    const NodeId base = look_through_views(graph_, graph_[id].operands[operand]).base;
+    const auto bytes = static_cast<double>(recomputations_[base].bytes);
+    std::array inlined = supplies;
+    inlined[operand] = {bytes, bytes / typical_elements(graph_[base].type.shape),
+                        static_cast<double>(recomputations_[base].instructions)};
+    if (const double ns = cost.generated_ns(place, inlined, target_); ns < offer.run_ns + storing) {
+      std::tie(supplies, offer.run_ns) = std::pair(inlined, ns);
+    } else {
+      offer.neighbours_ns += storing;
+    }
+  }
+  offer.run_ns += target_.launch_ns;
+  // The framework keeps what a kernel would win by next to nothing.
+  if (spec_of(graph_[id]).is_frameworks) offer.run_ns += target_.launch_ns / 20;
+  if (spec_of(graph_[id]).convolution) offer.neighbours_ns += against_layout_ns(id, place.layout);
+  return offer;
+}
+
+double Neighbours::launch_ns(NodeId id) const {
+  return spec_of(graph_[id]).is_frameworks ? 0 : target_.launch_ns;
+}
+
+// The operand's readers share the price.
+double Neighbours::storing_ns(NodeId id, size_t operand) const {
+  const NodeId base = look_through_views(graph_, graph_[id].operands[operand]).base;
+  if (!is_computed(graph_[base])) return 0;
+  const Recomputation& source = recomputations_[base];
+  const int64_t written = typical_bytes(graph_[base].type);
+  const auto bytes = static_cast<double>(saturating_add(written, std::min(source.bytes, written)));
+  return ((source.follows_kernel ? 0 : launch_ns(id)) + memory_ns(bytes, target_)) /
+         std::max(uses_[base], 1);
+}
+
+double Neighbours::copying_ns(NodeId id, size_t operand, DType precision) const {
+  const Type& type = graph_[graph_[id].operands[operand]].type;
+  const Viewed viewed = look_through_views(graph_, graph_[id].operands[operand]);
+  // A kernel that computes the operand converts it too.
+  if (is_computed(graph_[viewed.base]) ||
+      (type.dtype == precision && suits_blas(graph_, viewed, type)))
+    return 0;
+  return launch_ns(id) + memory_ns(pass_bytes(type, precision), target_);
+}
+
+double Neighbours::against_layout_ns(NodeId convolution, Place::ImageOrder layout) {
+  const auto bytes = [&](NodeId id, NodeId lies_as) {
+    const int axis = innermost_axis(lies_as);
+    const bool is_against = axis >= 0 && (axis == 1) != (layout == Place::ImageOrder::kNhwc);
+    return is_against ? pass_bytes(graph_[id].type, graph_[id].type.dtype) : 0;
+  };
+  const NodeId images = graph_[convolution].operands[0];
+  const NodeId filters = graph_[convolution].operands[1];
+  // Frameworks give the result in the layout of the images.
+  return memory_ns(bytes(images, images) + bytes(filters, filters) + bytes(convolution, images),
+                   target_);
+}
+
+int Neighbours::innermost_axis(NodeId id) {
+  while (std::ssize(innermost_axes_) <= id) innermost_axes_.push_back(next_innermost_axis());
+  return innermost_axes_[id];
+}
+
+int Neighbours::next_innermost_axis() const {
+  const auto id = static_cast<NodeId>(innermost_axes_.size());
+  const Node& node = graph_[id];
+  if (channels_last_.contains(id)) return 1;
+  if (node.is<op::Fill, op::Index>()) return -1;
+  if (const auto* view = node.as<op::View>()) {
+    const int axis = innermost_axes_[node.operands[0]];
+    const uint64_t variables = axis < 0 ? 0 : view->map[axis].variables();
+    // A broadcast operand has no say in how a pointwise result lies.
+    const bool is_broadcast =
+        typical_elements(node.type.shape) > typical_elements(graph_[node.operands[0]].type.shape);
+    return is_broadcast ? -1 : static_cast<int>(std::bit_width(variables)) - 1;
+  }
+  if (node.is<op::Pointwise, op::Concat, op::Either>()) {
+    for (const NodeId operand : node.operands) {
+      if (innermost_axes_[operand] >= 0) return innermost_axes_[operand];
+    }
+    return -1;
+  }
+  Axes order = order_by_stride(layout_of(node).strides);
+  while (!order.empty() && node.type.shape[order.back()] == 1) order.pop_back();
+  return order.empty() ? -1 : order.back();
+}
+
+}  // namespace kfuse

@@ -34,7 +34,7 @@ absl::StatusOr<char*> map_zeros(int64_t bytes) {
 
 // Floats are normally distributed, so that branches on them go as they would in use: one tile of
 // them is mapped again and again. Integers are zero, which is an index into anything.
-absl::StatusOr<char*> map_input(const runtime::Layout& layout, std::mt19937& random) {
+absl::StatusOr<char*> map_input(const runtime::TensorLayout& layout, std::mt19937& random) {
   KFUSE_ASSIGN_OR_RETURN(char* const data, map_zeros(layout.bytes));
   if (!is_float(layout.dtype)) return data;
   Tensor tile = Tensor::zeros(layout.dtype, {kTileBytes / bytes_of(layout.dtype)});

@@ -11,7 +11,7 @@
 
 struct kfuse_session {
   struct Weight {
-    kfuse::runtime::Layout layout;
+    kfuse::runtime::TensorLayout layout;
     std::unique_ptr<kfuse::runtime::Memory> memory;
   };
 
@@ -41,7 +41,7 @@ absl::StatusOr<kfuse_session::Weight> upload_weight(const runtime::Device& devic
   kfuse_session::Weight weight;
   KFUSE_ASSIGN_OR_RETURN(
       weight.layout,
-      runtime::Layout::of(tensor->dtype, tensor->shape, runtime::row_major_strides(tensor->shape)));
+      runtime::TensorLayout::of(tensor->dtype, tensor->shape, runtime::row_major_strides(tensor->shape)));
   KFUSE_ASSIGN_OR_RETURN(weight.memory, device.allocate(weight.layout.bytes));
   KFUSE_RETURN_IF_ERROR(weight.memory->write(0, tensor->bytes));
   return weight;
@@ -125,7 +125,7 @@ class SessionRun {
       std::span<const runtime::Memory* const> blocks) const {
     std::vector<Tensor> outputs;
     for (size_t k = 0; k < blocks.size(); ++k) {
-      const runtime::Layout& layout = binding_.layouts[plan_.outputs[k]];
+      const runtime::TensorLayout& layout = binding_.layouts[plan_.outputs[k]];
       KFUSE_ASSIGN_OR_RETURN(const std::string memory, blocks[k]->read(0, layout.bytes));
       outputs.push_back(gather(memory, layout));
     }

@@ -59,15 +59,15 @@ class CallbackFramework final : public runtime::Framework {
   const kfuse_framework* callbacks_;
 };
 
-absl::Status run_with(const runtime::Executable& executable, runtime::Call call,
+absl::Status run_with(const runtime::Executable& executable, runtime::RunArguments run,
                       const kfuse_framework* callbacks) {
   CallbackFramework framework(callbacks);
   if (callbacks != nullptr) {
     KFUSE_RETURN_IF_ERROR(check_struct_size("framework", *callbacks));
     if (callbacks->perform == nullptr) return invalid_argument("`perform` is NULL");
-    call.framework = &framework;
+    run.framework = &framework;
   }
-  return executable.run(call);
+  return executable.run(run);
 }
 
 struct BoundInputs {
@@ -93,7 +93,7 @@ absl::StatusOr<BoundInputs> bind_inputs(const runtime::Plan& plan,
 
 // Kernels take it that nothing else lies where they write.
 absl::Status check_no_overlap(const runtime::Plan& plan, const runtime::Binding& binding,
-                              const runtime::Call& call) {
+                              const runtime::RunArguments& run) {
   struct Range {
     Address start;
     int64_t bytes;
@@ -106,9 +106,9 @@ absl::Status check_no_overlap(const runtime::Plan& plan, const runtime::Binding&
       ranges.push_back({addresses[i], binding.layouts[ids[i]].bytes, ids[i]});
     }
   };
-  ranges.push_back({call.workspace, binding.workspace_bytes});
-  add(plan.outputs, call.outputs);
-  add(plan.inputs, call.inputs);
+  ranges.push_back({run.workspace, binding.workspace_bytes});
+  add(plan.outputs, run.outputs);
+  add(plan.inputs, run.inputs);
   const auto is_absent = [](const Range& range) { return range.start == 0 || range.bytes == 0; };
   for (size_t written = 0; written <= plan.outputs.size(); ++written) {
     const Range& a = ranges[written];
@@ -135,13 +135,13 @@ absl::Status run_checked(const runtime::Executable& executable,
     return invalid_argument("the plan needs {} bytes of workspace, and was given {}",
                             bound.binding.workspace_bytes, arguments.workspace_bytes);
   }
-  const runtime::Call call{.symbols = bound.binding.symbols,
+  const runtime::RunArguments run{.symbols = bound.binding.symbols,
                            .inputs = bound.inputs.addresses,
                            .outputs = outputs.addresses,
                            .workspace = reinterpret_cast<Address>(arguments.workspace),
                            .stream = arguments.stream};
-  KFUSE_RETURN_IF_ERROR(check_no_overlap(plan, bound.binding, call));
-  return run_with(executable, call, arguments.framework);
+  KFUSE_RETURN_IF_ERROR(check_no_overlap(plan, bound.binding, run));
+  return run_with(executable, run, arguments.framework);
 }
 
 absl::Status load_plan(const kfuse_plan* plan, const char* device, runtime::LoadOptions options,

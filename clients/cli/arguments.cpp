@@ -97,7 +97,7 @@ absl::StatusOr<std::vector<int64_t>> symbol_values(const Signature& signature,
   return values;
 }
 
-absl::StatusOr<Tensor> fitted(Tensor tensor, const runtime::Layout& layout) {
+absl::StatusOr<Tensor> fitted(Tensor tensor, const runtime::TensorLayout& layout) {
   if (tensor.dtype == DType::kF32 && formats::travels_as_float32(layout.dtype)) {
     tensor = formats::cast_tensor(tensor, layout.dtype);
   }
@@ -108,7 +108,7 @@ absl::StatusOr<Tensor> fitted(Tensor tensor, const runtime::Layout& layout) {
 }
 
 // Floats are standard normal, integers lie from 0 to 99, and half the booleans are true.
-absl::StatusOr<Tensor> random_tensor(const runtime::Layout& layout, std::mt19937_64 engine) {
+absl::StatusOr<Tensor> random_tensor(const runtime::TensorLayout& layout, std::mt19937_64 engine) {
   if (layout.dtype == DType::kOpaque)
     return unimplemented("only a framework can give an opaque value");
   KFUSE_ASSIGN_OR_RETURN(const uint64_t bytes, formats::byte_size(layout.dtype, layout.shape));

@@ -8,7 +8,7 @@
 namespace kfuse::cli {
 namespace {
 
-using Layouts = std::vector<runtime::Layout>;
+using Layouts = std::vector<runtime::TensorLayout>;
 
 std::optional<size_t> bare_symbol(const Expr& size) {
   const Atom* atom = size.as_atom();
@@ -32,7 +32,7 @@ absl::StatusOr<Layouts> graph_layouts(std::span<const DeclaredType> inputs,
   for (const auto& [type, layout] : inputs) {
     KFUSE_ASSIGN_OR_RETURN(
         layouts.emplace_back(),
-        runtime::Layout::of(type.dtype, values(type.shape), values(layout.strides)));
+        runtime::TensorLayout::of(type.dtype, values(type.shape), values(layout.strides)));
   }
   return layouts;
 }

@@ -34,7 +34,7 @@ struct Signature {
   std::vector<Input> inputs;
   std::vector<std::string> outputs;
   // One an input, for a value of each symbol within its range.
-  std::function<absl::StatusOr<std::vector<runtime::Layout>>(std::span<const int64_t>)> layouts;
+  std::function<absl::StatusOr<std::vector<runtime::TensorLayout>>(std::span<const int64_t>)> layouts;
 };
 
 absl::StatusOr<Signature> signature_of(const v1::Graph& graph);

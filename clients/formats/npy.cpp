@@ -137,7 +137,7 @@ absl::StatusOr<Tensor> from_column_major(const Tensor& tensor) {
       runtime::row_major_strides(std::vector(tensor.shape.rbegin(), tensor.shape.rend()));
   std::ranges::reverse(strides);
   KFUSE_ASSIGN_OR_RETURN(const auto layout,
-                         runtime::Layout::of(tensor.dtype, tensor.shape, strides));
+                         runtime::TensorLayout::of(tensor.dtype, tensor.shape, strides));
   return runtime::gather(tensor.bytes, layout);
 }
 

@@ -47,10 +47,10 @@ absl::StatusOr<int64_t> scale(int64_t count, int64_t width) {
   return out_of_range("{} elements of {} bytes do not fit 64 bits", count, width);
 }
 
-absl::StatusOr<Layout> place_buffer(const Plan& plan, const Buffer& buffer,
+absl::StatusOr<TensorLayout> place_buffer(const Plan& plan, const Buffer& buffer,
                                     const Binding& binding) {
   KFUSE_ASSIGN_OR_RETURN(
-      Layout layout, evaluate_layout(buffer.dtype, buffer.shape, buffer.strides, binding.sizes));
+      TensorLayout layout, evaluate_layout(buffer.dtype, buffer.shape, buffer.strides, binding.sizes));
   if (buffer.storage == Storage::kConstant) {
     KFUSE_RETURN_IF_ERROR(check_range(0, layout.bytes, std::ssize(buffer.data)));
   } else if (buffer.storage == Storage::kWorkspace) {
@@ -87,8 +87,8 @@ absl::Status check_bounds(const Memcpy& copy, const Binding& binding) {
 }
 
 absl::Status check_bounds(const Window& window, const Binding& binding) {
-  const Layout& whole = binding.layouts[window.buffer];
-  KFUSE_ASSIGN_OR_RETURN(const Layout part,
+  const TensorLayout& whole = binding.layouts[window.buffer];
+  KFUSE_ASSIGN_OR_RETURN(const TensorLayout part,
                          evaluate_layout(whole.dtype, window.shape, window.strides, binding.sizes));
   KFUSE_ASSIGN_OR_RETURN(const int64_t offset,
                          scale(binding.sizes[window.offset], bytes_of(whole.dtype)));
@@ -111,7 +111,7 @@ absl::Status check_bounds(const Host& host, const Binding& binding) {
 absl::Status check_bounds(const MatrixProduct& product, const Binding& binding) {
   KFUSE_RETURN_IF_ERROR(check_bounds(product.left, binding));
   KFUSE_RETURN_IF_ERROR(check_bounds(product.right, binding));
-  const Layout& result = binding.layouts[product.result];
+  const TensorLayout& result = binding.layouts[product.result];
   int64_t bytes = bytes_of(result.dtype);
   for (const SizeId id : {product.left.shape[0], product.left.shape[1], product.right.shape[2]}) {
     KFUSE_ASSIGN_OR_RETURN(bytes, scale(binding.sizes[id], bytes));
@@ -128,7 +128,7 @@ bool stride_matters(const TensorView& tensor, size_t axis) {
   return tensor.shape[axis] > 1 && std::ranges::find(tensor.shape, 0) == tensor.shape.end();
 }
 
-absl::Status check_layout(const TensorView& given, const Layout& expected) {
+absl::Status check_layout(const TensorView& given, const TensorLayout& expected) {
   if (given.dtype != expected.dtype) {
     return failed_precondition("its dtype is {}, and the plan needs {}", name_of(given.dtype),
                                name_of(expected.dtype));
@@ -218,7 +218,7 @@ absl::Status observe_input(const Buffer& buffer, const TensorView& input, Deduct
 
 }  // namespace
 
-absl::StatusOr<Layout> evaluate_layout(DType dtype, std::span<const SizeId> shape,
+absl::StatusOr<TensorLayout> evaluate_layout(DType dtype, std::span<const SizeId> shape,
                                        std::span<const SizeId> strides,
                                        std::span<const int64_t> sizes) {
   const auto values_of = [&](std::span<const SizeId> ids) {
@@ -227,7 +227,7 @@ absl::StatusOr<Layout> evaluate_layout(DType dtype, std::span<const SizeId> shap
     for (const SizeId id : ids) values.push_back(sizes[id]);
     return values;
   };
-  return Layout::of(dtype, values_of(shape), values_of(strides));
+  return TensorLayout::of(dtype, values_of(shape), values_of(strides));
 }
 
 absl::Status evaluate_sizes(const Plan& plan, std::span<const int64_t> symbols,
@@ -278,7 +278,7 @@ absl::StatusOr<Binding> bind_symbols(const Plan& plan, std::span<const int64_t> 
     return invalid_argument("the workspace would have {} bytes", binding.workspace_bytes);
   }
   for (BufferId id = 0; id < plan.buffers.size(); ++id) {
-    absl::StatusOr<Layout> layout = place_buffer(plan, plan.buffers[id], binding);
+    absl::StatusOr<TensorLayout> layout = place_buffer(plan, plan.buffers[id], binding);
     if (!layout.ok()) return with_context(layout.status(), describe_buffer(plan, id));
     binding.layouts.push_back(*std::move(layout));
   }

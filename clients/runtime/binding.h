@@ -30,7 +30,7 @@ struct Binding {
   std::vector<int64_t> symbols;
   std::vector<int64_t> sizes;
   // By BufferId: output i must have the layout `layouts[plan.outputs[i]]`.
-  std::vector<Layout> layouts;
+  std::vector<TensorLayout> layouts;
   int64_t workspace_bytes = 0;
 };
 
@@ -46,7 +46,7 @@ absl::Status check_outputs(const Plan& plan, const Binding& binding,
                            std::span<const TensorView> outputs);
 
 // The layout of a buffer or a window, given the value of each size.
-absl::StatusOr<Layout> evaluate_layout(DType dtype, std::span<const SizeId> shape,
+absl::StatusOr<TensorLayout> evaluate_layout(DType dtype, std::span<const SizeId> shape,
                                        std::span<const SizeId> strides,
                                        std::span<const int64_t> sizes);
 

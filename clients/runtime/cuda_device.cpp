@@ -213,14 +213,14 @@ class CudaExecutable final : public Executable {
 
   const Plan& plan() const override { return *plan_; }
 
-  absl::Status run(const Call& call) const override {
+  absl::Status run(const RunArguments& arguments) const override {
     KFUSE_RETURN_IF_ERROR(check_indices());
     const auto perform = [&] {
-      auto* const stream = static_cast<CUstream>(call.stream);
+      auto* const stream = static_cast<CUstream>(arguments.stream);
       KFUSE_RETURN_IF_ERROR(note_run(stream));
       CudaQueue queue(*plan_, driver_, functions_, status_ != nullptr ? status_->address() : 0,
                       cublas_, stream);
-      return perform_steps(*plan_, constants_, call, queue);
+      return perform_steps(*plan_, constants_, arguments, queue);
     };
     return waits_for_stream_ ? context_.enter_outside_capture(perform) : context_.enter(perform);
   }

@@ -44,7 +44,7 @@ class Framework {
 struct Simulation;
 
 // Borrows all that it names.
-struct Call {
+struct RunArguments {
   std::span<const int64_t> symbols;
   // Of tensors that have the layouts that `bind_symbols` gives. The address of an OPAQUE value or
   // an EXTERNAL output is ignored, and an UPDATED buffer has the same in both.
@@ -70,7 +70,7 @@ class Executable {
   // written (FAILED_PRECONDITION, before any step), and performs the steps. On `cuda` that only
   // enqueues them, and once the thread has run a plan as large, allocates nothing; but a host step
   // waits for the stream. It begins with check_indices.
-  virtual absl::Status run(const Call& call) const = 0;
+  virtual absl::Status run(const RunArguments& arguments) const = 0;
 
   // OUT_OF_RANGE if a kernel has met an index out of range that has not been reported yet. It waits
   // for nothing, so it speaks only for runs that have finished. On `sim` the run itself fails.

@@ -16,7 +16,7 @@ bool has_no_elements(std::span<const int64_t> shape) {
 
 }  // namespace
 
-absl::StatusOr<Layout> Layout::of(DType dtype, std::vector<int64_t> shape,
+absl::StatusOr<TensorLayout> TensorLayout::of(DType dtype, std::vector<int64_t> shape,
                                   std::vector<int64_t> strides) {
   const auto is_negative = [](int64_t value) { return value < 0; };
   if (std::ranges::any_of(shape, is_negative) || std::ranges::any_of(strides, is_negative)) {
@@ -31,7 +31,7 @@ absl::StatusOr<Layout> Layout::of(DType dtype, std::vector<int64_t> shape,
       return out_of_range("shape {} with strides {} does not fit 64 bits", shape, strides);
     }
   }
-  return Layout{dtype, std::move(shape), std::move(strides), bytes};
+  return TensorLayout{dtype, std::move(shape), std::move(strides), bytes};
 }
 
 std::vector<int64_t> row_major_strides(std::span<const int64_t> shape) {
@@ -44,7 +44,7 @@ std::vector<int64_t> row_major_strides(std::span<const int64_t> shape) {
   return strides;
 }
 
-void for_each_offset(const Layout& layout, const std::function<void(int64_t)>& visit) {
+void for_each_offset(const TensorLayout& layout, const std::function<void(int64_t)>& visit) {
   if (has_no_elements(layout.shape)) return;
   std::vector<int64_t> index(layout.shape.size());
   int64_t element = 0;
@@ -60,7 +60,7 @@ void for_each_offset(const Layout& layout, const std::function<void(int64_t)>& v
   }
 }
 
-std::string scatter(const Tensor& tensor, const Layout& layout) {
+std::string scatter(const Tensor& tensor, const TensorLayout& layout) {
   std::string memory(layout.bytes, '\0');
   const size_t width = bytes_of(layout.dtype);
   const char* source = tensor.bytes.data();
@@ -71,7 +71,7 @@ std::string scatter(const Tensor& tensor, const Layout& layout) {
   return memory;
 }
 
-Tensor gather(std::string_view memory, const Layout& layout) {
+Tensor gather(std::string_view memory, const TensorLayout& layout) {
   Tensor tensor = Tensor::zeros(layout.dtype, layout.shape);
   const size_t width = bytes_of(layout.dtype);
   char* destination = tensor.bytes.data();

@@ -25,7 +25,7 @@ struct TensorView {
   Address address = 0;
 };
 
-struct Layout {
+struct TensorLayout {
   DType dtype = DType::kF32;
   std::vector<int64_t> shape;
   std::vector<int64_t> strides;
@@ -33,7 +33,7 @@ struct Layout {
   int64_t bytes = 0;
 
   // Fails if a size or a stride is negative, or if `bytes` would not fit 64 bits.
-  static absl::StatusOr<Layout> of(DType dtype, std::vector<int64_t> shape,
+  static absl::StatusOr<TensorLayout> of(DType dtype, std::vector<int64_t> shape,
                                    std::vector<int64_t> strides);
 
   TensorView at(Address address) const { return {dtype, shape, strides, address}; }
@@ -42,13 +42,13 @@ struct Layout {
 std::vector<int64_t> row_major_strides(std::span<const int64_t> shape);
 
 // Visits the offset in bytes of each element, in row-major order.
-void for_each_offset(const Layout& layout, const std::function<void(int64_t)>& visit);
+void for_each_offset(const TensorLayout& layout, const std::function<void(int64_t)>& visit);
 
 // The memory that holds `tensor` in `layout`, which has its dtype and shape. Gaps are zero. Of
 // elements that share an address, the last wins.
-std::string scatter(const Tensor& tensor, const Layout& layout);
+std::string scatter(const Tensor& tensor, const TensorLayout& layout);
 
 // The row-major tensor that `memory`, of `layout.bytes` bytes, holds.
-Tensor gather(std::string_view memory, const Layout& layout);
+Tensor gather(std::string_view memory, const TensorLayout& layout);
 
 }  // namespace kfuse::runtime

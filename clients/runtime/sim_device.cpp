@@ -108,8 +108,8 @@ class SimQueue final : public Queue {
 
   absl::Status lend(BufferId buffer, const TensorView& window, const Frame& frame) override {
     if (access_to(buffer) != sim::Access::kUnwritten) return absl::OkStatus();
-    KFUSE_ASSIGN_OR_RETURN(const Layout layout,
-                           Layout::of(window.dtype, {window.shape.begin(), window.shape.end()},
+    KFUSE_ASSIGN_OR_RETURN(const TensorLayout layout,
+                           TensorLayout::of(window.dtype, {window.shape.begin(), window.shape.end()},
                                       {window.strides.begin(), window.strides.end()}));
     if (is_written(buffer, window.address - frame.addresses[buffer], layout)) {
       return absl::OkStatus();
@@ -173,7 +173,7 @@ class SimQueue final : public Queue {
     return status_address_;
   }
 
-  bool is_written(BufferId id, uint64_t offset, const Layout& window) const {
+  bool is_written(BufferId id, uint64_t offset, const TensorLayout& window) const {
     if (window.bytes == 0) return true;
     if (mappings_[id] == 0) return false;
     const sim::Address start = mappings_[id] + offset;
@@ -239,12 +239,12 @@ class SimExecutable final : public Executable {
 
   const Plan& plan() const override { return *plan_; }
 
-  absl::Status run(const Call& call) const override {
-    KFUSE_ASSIGN_OR_RETURN(const Binding binding, bind_symbols(*plan_, call.symbols));
+  absl::Status run(const RunArguments& arguments) const override {
+    KFUSE_ASSIGN_OR_RETURN(const Binding binding, bind_symbols(*plan_, arguments.symbols));
     Simulation unobserved;
     SimQueue queue(*plan_, modules_, binding,
-                   call.simulation != nullptr ? *call.simulation : unobserved);
-    KFUSE_RETURN_IF_ERROR(perform_steps(*plan_, constants_, call, queue));
+                   arguments.simulation != nullptr ? *arguments.simulation : unobserved);
+    KFUSE_RETURN_IF_ERROR(perform_steps(*plan_, constants_, arguments, queue));
     return queue.check_outputs_written();
   }
 

@@ -29,22 +29,22 @@ struct Scratch {
 
 class Run {
  public:
-  Run(const Plan& plan, const Call& call, Queue& queue, Scratch& scratch)
+  Run(const Plan& plan, const RunArguments& arguments, Queue& queue, Scratch& scratch)
       : plan_(plan),
-        call_(call),
+        arguments_(arguments),
         queue_(queue),
         scratch_(scratch),
         frame_(scratch.frame),
-        is_allocating_(call.framework != nullptr && call.framework->allocates()) {}
+        is_allocating_(arguments.framework != nullptr && arguments.framework->allocates()) {}
 
   absl::Status perform_all(const Constants& constants) {
     KFUSE_RETURN_IF_ERROR(check_call());
     frame_.sizes.resize(plan_.sizes.size());
-    KFUSE_RETURN_IF_ERROR(evaluate_sizes(plan_, call_.symbols, frame_.sizes));
+    KFUSE_RETURN_IF_ERROR(evaluate_sizes(plan_, arguments_.symbols, frame_.sizes));
     frame_.addresses = constants.addresses;
-    KFUSE_RETURN_IF_ERROR(place_tensors(plan_.inputs, call_.inputs));
+    KFUSE_RETURN_IF_ERROR(place_tensors(plan_.inputs, arguments_.inputs));
     KFUSE_RETURN_IF_ERROR(check_updated_buffers());
-    KFUSE_RETURN_IF_ERROR(place_tensors(plan_.outputs, call_.outputs));
+    KFUSE_RETURN_IF_ERROR(place_tensors(plan_.outputs, arguments_.outputs));
     KFUSE_RETURN_IF_ERROR(place_workspace());
     for (const Step& step : plan_.steps) {
       if (const absl::Status status = perform_step(step); !status.ok()) return step_failure(status);
@@ -60,28 +60,28 @@ class Run {
     }
     KFUSE_RETURN_IF_ERROR(
         std::visit([this](const auto& action) { return this->perform(action); }, step.action));
-    for (const BufferId id : step.releases) call_.framework->release(id);
+    for (const BufferId id : step.releases) arguments_.framework->release(id);
     if (is_allocating_) {
-      for (const BufferId id : step.frees) call_.framework->release(id);
+      for (const BufferId id : step.frees) arguments_.framework->release(id);
     }
     return absl::OkStatus();
   }
 
   absl::Status acquire(BufferId id) {
-    const Address address = call_.framework->allocate(id);
+    const Address address = arguments_.framework->allocate(id);
     if (address % kWorkspaceAlignment == 0) return place(id, address);
     return absl::AbortedError(
         fmt::format("the framework did not allocate {}", describe_buffer(plan_, id)));
   }
 
   absl::Status check_call() const {
-    if (call_.inputs.size() != plan_.inputs.size() ||
-        call_.outputs.size() != plan_.outputs.size()) {
+    if (arguments_.inputs.size() != plan_.inputs.size() ||
+        arguments_.outputs.size() != plan_.outputs.size()) {
       return invalid_argument("the plan has {} inputs and {} outputs, and was given {} and {}",
-                              plan_.inputs.size(), plan_.outputs.size(), call_.inputs.size(),
-                              call_.outputs.size());
+                              plan_.inputs.size(), plan_.outputs.size(), arguments_.inputs.size(),
+                              arguments_.outputs.size());
     }
-    if (call_.framework != nullptr) return absl::OkStatus();
+    if (arguments_.framework != nullptr) return absl::OkStatus();
     for (const Step& step : plan_.steps) {
       if (const auto* external = std::get_if<External>(&step.action)) {
         return invalid_argument("the plan leaves {} to a framework, and there is none; reason: {}",
@@ -132,7 +132,7 @@ class Run {
     for (size_t i = 0; i < plan_.outputs.size(); ++i) {
       const BufferId id = plan_.outputs[i];
       if (!is_updated(id) || !has_bytes(plan_.buffers[id])) continue;
-      if (call_.outputs[i] == frame_.addresses[id]) continue;
+      if (arguments_.outputs[i] == frame_.addresses[id]) continue;
       return invalid_argument("output {} is {} updated in place, and must have its address", i,
                               describe_buffer(plan_, id));
     }
@@ -173,14 +173,14 @@ class Run {
   absl::Status place_workspace() {
     const int64_t bytes =
         frame_.sizes[is_allocating_ ? plan_.lasting_workspace_bytes : plan_.workspace_bytes];
-    if (bytes != 0 && (call_.workspace == 0 || call_.workspace % kWorkspaceAlignment != 0)) {
+    if (bytes != 0 && (arguments_.workspace == 0 || arguments_.workspace % kWorkspaceAlignment != 0)) {
       return invalid_argument("the plan needs {} bytes of workspace at a multiple of {}, not {:#x}",
-                              bytes, kWorkspaceAlignment, call_.workspace);
+                              bytes, kWorkspaceAlignment, arguments_.workspace);
     }
     for (BufferId id = 0; id < plan_.buffers.size(); ++id) {
       const Buffer& buffer = plan_.buffers[id];
       if (buffer.storage != Storage::kWorkspace) continue;
-      frame_.addresses[id] = call_.workspace + frame_.sizes[buffer.workspace_offset];
+      frame_.addresses[id] = arguments_.workspace + frame_.sizes[buffer.workspace_offset];
     }
     return absl::OkStatus();
   }
@@ -222,7 +222,7 @@ class Run {
       KFUSE_ASSIGN_OR_RETURN(operands.emplace_back(), download(window));
     }
     KFUSE_ASSIGN_OR_RETURN(const std::vector<Tensor> results,
-                           host.program->evaluate(operands, call_.symbols));
+                           host.program->evaluate(operands, arguments_.symbols));
     for (size_t i = 0; i < results.size(); ++i) {
       KFUSE_RETURN_IF_ERROR(upload(results[i], host.results[i]));
     }
@@ -231,7 +231,7 @@ class Run {
 
   absl::StatusOr<Tensor> download(const Window& window) {
     const DType dtype = plan_.buffers[window.buffer].dtype;
-    KFUSE_ASSIGN_OR_RETURN(const Layout layout,
+    KFUSE_ASSIGN_OR_RETURN(const TensorLayout layout,
                            evaluate_layout(dtype, window.shape, window.strides, frame_.sizes));
     if (layout.bytes == 0) return gather({}, layout);
     const int64_t offset = frame_.sizes[window.offset] * bytes_of(dtype);
@@ -242,7 +242,7 @@ class Run {
 
   absl::Status upload(const Tensor& value, BufferId id) {
     const Buffer& buffer = plan_.buffers[id];
-    KFUSE_ASSIGN_OR_RETURN(const Layout layout, evaluate_layout(buffer.dtype, buffer.shape,
+    KFUSE_ASSIGN_OR_RETURN(const TensorLayout layout, evaluate_layout(buffer.dtype, buffer.shape,
                                                                 buffer.strides, frame_.sizes));
     if (value.dtype != layout.dtype || value.shape != layout.shape) {
       return invalid_argument("its result does not fit {}", describe_buffer(plan_, id));
@@ -257,7 +257,7 @@ class Run {
     for (size_t i = 0; i < operands.size(); ++i) {
       KFUSE_RETURN_IF_ERROR(queue_.lend(external.operands[i].buffer, operands[i], frame_));
     }
-    const absl::Status status = call_.framework->perform({step_, frame_.sizes, operands, results});
+    const absl::Status status = arguments_.framework->perform({step_, frame_.sizes, operands, results});
     if (!status.ok()) return with_context(status, quote(external.op));
     for (size_t i = 0; i < results.size(); ++i) {
       KFUSE_RETURN_IF_ERROR(place(external.results[i], results[i].address));
@@ -293,7 +293,7 @@ class Run {
   }
 
   const Plan& plan_;
-  const Call& call_;
+  const RunArguments& arguments_;
   Queue& queue_;
   Scratch& scratch_;
   Frame& frame_;
@@ -326,7 +326,7 @@ absl::StatusOr<Constants> load_constants(const Plan& plan, const Device& device)
   return constants;
 }
 
-absl::Status perform_steps(const Plan& plan, const Constants& constants, const Call& call,
+absl::Status perform_steps(const Plan& plan, const Constants& constants, const RunArguments& arguments,
                            Queue& queue) {
   thread_local std::vector<Scratch> spares;
   Scratch scratch;
@@ -334,7 +334,7 @@ absl::Status perform_steps(const Plan& plan, const Constants& constants, const C
     scratch = std::move(spares.back());
     spares.pop_back();
   }
-  absl::Status status = Run(plan, call, queue, scratch).perform_all(constants);
+  absl::Status status = Run(plan, arguments, queue, scratch).perform_all(constants);
   spares.push_back(std::move(scratch));
   return status;
 }

@@ -44,7 +44,7 @@ absl::StatusOr<Binding> bind_tensors(const Plan& plan, std::span<const Tensor> i
   return binding;
 }
 
-absl::Status upload(const Tensor& input, const Layout& layout, const Placement& placement) {
+absl::Status upload(const Tensor& input, const TensorLayout& layout, const Placement& placement) {
   if (layout.strides == row_major_strides(layout.shape)) {
     return placement.memory->write(placement.offset, input.bytes);
   }
@@ -96,7 +96,7 @@ absl::StatusOr<std::vector<Tensor>> run_on_tensors(const Device& device,
 
   std::vector<Tensor> outputs;
   for (const BufferId id : plan->outputs) {
-    const Layout& layout = binding.layouts[id];
+    const TensorLayout& layout = binding.layouts[id];
     KFUSE_ASSIGN_OR_RETURN(const std::string memory,
                            placements[id].memory->read(placements[id].offset, layout.bytes));
     outputs.push_back(gather(memory, layout));

@@ -10,10 +10,10 @@
 
 namespace kfuse::sim {
 
-Decoder::Decoder(const Statement& statement, const Scope& scope, Layout& layout, Kernel& kernel)
+Decoder::Decoder(const Statement& statement, const Scope& scope, KernelStorage& storage, Kernel& kernel)
     : statement_(statement),
       scope_(scope),
-      layout_(layout),
+      storage_(storage),
       kernel_(kernel),
       first_instruction_(kernel.code.size()) {
   for (const absl::string_view word : absl::StrSplit(to_absl(statement.name), '.')) {
@@ -131,7 +131,7 @@ Slot Decoder::result_slot(const Operand& operand) {
     if (operand.name == "_") return kSink;
     const std::optional<Symbol> symbol = find(operand.name);
     if (symbol && symbol->declaration->space == Space::kRegister) {
-      return layout_.register_slot(*symbol);
+      return storage_.register_slot(*symbol);
     }
   }
   fail(invalid_argument("{} has an operand that should be a register", quote(statement_.name)));
@@ -161,7 +161,7 @@ Slot Decoder::named_slot(const Operand& operand) {
   if (operand.name == "WARP_SZ") return literal(kWarpSize);
   const std::optional<Symbol> symbol = find(operand.name);
   if (!symbol || symbol->declaration->space == Space::kRegister) return result_slot(operand);
-  const absl::StatusOr<uint64_t> address = layout_.address_of(*symbol->declaration);
+  const absl::StatusOr<uint64_t> address = storage_.address_of(*symbol->declaration);
   fail(address.status());
   return literal(address.value_or(0) + operand.bits);
 }

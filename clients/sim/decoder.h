@@ -22,7 +22,7 @@ using Slots = absl::InlinedVector<Slot, Instruction::kMaxOperands>;
 
 class Decoder {
  public:
-  Decoder(const Statement& statement, const Scope& scope, Layout& layout, Kernel& kernel);
+  Decoder(const Statement& statement, const Scope& scope, KernelStorage& storage, Kernel& kernel);
 
   std::string_view opcode() const { return opcode_; }
 
@@ -47,9 +47,9 @@ class Decoder {
   Slots sources(size_t count, Type type);
   Pointer pointer();
 
-  Slot literal(uint64_t bits) { return layout_.literal_slot(bits); }
-  Slot temporary() { return layout_.temporary_slot(temporaries_++); }
-  Slot carry() { return layout_.carry_slot(); }
+  Slot literal(uint64_t bits) { return storage_.literal_slot(bits); }
+  Slot temporary() { return storage_.temporary_slot(temporaries_++); }
+  Slot carry() { return storage_.carry_slot(); }
 
   // A null handler refuses the statement. The reference holds until the next operand or emit().
   Instruction& emit(Handler handler, const Slots& operands, Mode mode = {});
@@ -74,7 +74,7 @@ class Decoder {
 
   const Statement& statement_;
   const Scope& scope_;
-  Layout& layout_;
+  KernelStorage& storage_;
   Kernel& kernel_;
   std::string_view opcode_;
   absl::InlinedVector<std::string_view, 8> modifiers_;

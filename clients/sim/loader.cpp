@@ -45,7 +45,7 @@ struct FileContext {
 
 class KernelLoader {
  public:
-  explicit KernelLoader(FileContext& file) : file_(file), layout_(kernel_) {}
+  explicit KernelLoader(FileContext& file) : file_(file), storage_(kernel_) {}
 
   absl::StatusOr<Kernel> load(const Function& entry) && {
     kernel_.name = entry.name;
@@ -78,7 +78,7 @@ class KernelLoader {
       kernel_.cluster_size = shape.front();
     }
     for (const Declaration& parameter : entry.parameters) {
-      KFUSE_RETURN_IF_ERROR(layout_.add_kernel_parameter(parameter));
+      KFUSE_RETURN_IF_ERROR(storage_.add_kernel_parameter(parameter));
     }
     return load_body(entry.body, {Scope(&file_.scope, entry.parameters), std::nullopt, 0});
   }
@@ -103,7 +103,7 @@ class KernelLoader {
   }
 
   absl::Status decode(const Statement& statement, const Site& site) {
-    Decoder decoder(statement, site.scope, layout_, kernel_);
+    Decoder decoder(statement, site.scope, storage_, kernel_);
     const std::string_view opcode = decoder.opcode();
     const bool on_floats = statement.name.ends_with(".f32") || statement.name.ends_with(".f64");
     if (opcode == "bra" || opcode == "ret" || opcode == "exit") {
@@ -192,7 +192,7 @@ class KernelLoader {
 
   FileContext& file_;
   Kernel kernel_;
-  Layout layout_;
+  KernelStorage storage_;
   std::vector<uint32_t> labels_;  // The instruction that each stands before.
   uint32_t line_ = 0;
 };

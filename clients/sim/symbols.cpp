@@ -62,29 +62,29 @@ std::optional<uint32_t> Scope::find_label(std::string_view name) const {
   return parent_ != nullptr ? parent_->find_label(name) : std::nullopt;
 }
 
-Slot Layout::slot_for(Slot& known) {
+Slot KernelStorage::slot_for(Slot& known) {
   if (known == kSink) known = kernel_.slot_count++;
   return known;
 }
 
-Slot Layout::register_slot(Symbol symbol) {
+Slot KernelStorage::register_slot(Symbol symbol) {
   return slot_for(registers_[{symbol.declaration, symbol.index}]);
 }
 
-Slot Layout::literal_slot(uint64_t bits) {
+Slot KernelStorage::literal_slot(uint64_t bits) {
   Slot& slot = literals_[bits];
   if (slot == kSink) kernel_.literals.emplace_back(slot_for(slot), bits);
   return slot;
 }
 
-Slot Layout::temporary_slot(size_t index) { return slot_for(temporaries_[index]); }
+Slot KernelStorage::temporary_slot(size_t index) { return slot_for(temporaries_[index]); }
 
-absl::Status Layout::add_kernel_parameter(const Declaration& parameter) {
+absl::Status KernelStorage::add_kernel_parameter(const Declaration& parameter) {
   ++kernel_.parameter_count;
   return place(parameter, Storage::kArgument).status();
 }
 
-absl::StatusOr<uint64_t> Layout::address_of(const Declaration& variable) {
+absl::StatusOr<uint64_t> KernelStorage::address_of(const Declaration& variable) {
   if (const auto found = addresses_.find(&variable); found != addresses_.end()) {
     return found->second;
   }
@@ -95,7 +95,7 @@ absl::StatusOr<uint64_t> Layout::address_of(const Declaration& variable) {
   return place(variable, storage_of(variable));
 }
 
-absl::StatusOr<uint64_t> Layout::place(const Declaration& declaration, Storage storage) {
+absl::StatusOr<uint64_t> KernelStorage::place(const Declaration& declaration, Storage storage) {
   uint32_t& bytes = storage == Storage::kConstant   ? constant_bytes_
                     : storage == Storage::kArgument ? kernel_.argument_bytes
                     : storage == Storage::kPrivate  ? kernel_.private_bytes

@@ -38,9 +38,9 @@ class Scope {
 
 // Allots a kernel's storage at first use. No function is recursive, so all calls to one can share
 // its registers and variables.
-class Layout {
+class KernelStorage {
  public:
-  explicit Layout(Kernel& kernel) : kernel_(kernel) {}
+  explicit KernelStorage(Kernel& kernel) : kernel_(kernel) {}
 
   Slot register_slot(Symbol symbol);
   Slot literal_slot(uint64_t bits);

@@ -151,7 +151,7 @@ class Run final : public runtime::Framework {
     return addresses;
   }
 
-  absl::Status perform_unlocked(runtime::Call call) {
+  absl::Status perform_unlocked(runtime::RunArguments arguments) {
     std::vector<Address> outputs;
     outputs.reserve(plan_.outputs.size());
     for (const BufferId id : plan_.outputs) {
@@ -162,15 +162,15 @@ class Run final : public runtime::Framework {
       }
       outputs.push_back(tensor ? address_of(tensor.get()) : 0);
     }
-    call.outputs = outputs;
+    arguments.outputs = outputs;
     // In units of 8 bytes, so that it can be viewed as any dtype.
     if (const int64_t words = (sizes_[plan_.lasting_workspace_bytes] + 7) / 8; words > 0) {
       Handle& workspace = workspaces_[static_cast<size_t>(DType::kI64)];
       KFUSE_ASSIGN_OR_RETURN(workspace,
                              allocated(DType::kI64, std::array{words}, std::array<int64_t, 1>{1}));
-      call.workspace = address_of(workspace.get());
+      arguments.workspace = address_of(workspace.get());
     }
-    return program_.executable->run(call);
+    return program_.executable->run(arguments);
   }
 
   absl::StatusOr<Handle> allocated(BufferId id) {
@@ -182,7 +182,7 @@ class Run final : public runtime::Framework {
     if (Handle tensor = empty(dtype, shape, strides, program_.place)) return tensor;
     KFUSE_ASSIGN_OR_RETURN(
         const auto layout,
-        runtime::Layout::of(dtype, {shape.begin(), shape.end()}, {strides.begin(), strides.end()}));
+        runtime::TensorLayout::of(dtype, {shape.begin(), shape.end()}, {strides.begin(), strides.end()}));
     KFUSE_RETURN_IF_ERROR(unlocked_.with_lock([&] {
       return torch::call(caller_.performer, integer(layout.bytes)) ? absl::OkStatus() : raised();
     }));

@@ -258,7 +258,7 @@ TEST_CASE("symbols are read from the inputs, and guards say what is wrong") {
 TEST_CASE("a symbol that no input shows must be given") {
   PlanBuilder builder;
   builder.buffer(Storage::kInput, DType::kF32, {builder.times(builder.symbol(0, 8), 2)});
-  const Layout input = value_of(Layout::of(DType::kF32, {4}, {1}));
+  const TensorLayout input = value_of(TensorLayout::of(DType::kF32, {4}, {1}));
   check_error(deduce_symbols(*value_of(open_message(builder.message)), std::array{input.at(0)}),
               StatusCode::kInvalidArgument, "symbol 0 is no input's size or stride");
 }
@@ -268,8 +268,8 @@ TEST_CASE("a symbol with one value needs no input to show it") {
   builder.symbol(4, 4);
   builder.buffer(Storage::kInput, DType::kF32, {builder.constant(4)});
   builder.buffer(Storage::kInput, DType::kF32, {builder.symbol(0, 8)});
-  const Layout four = value_of(Layout::of(DType::kF32, {4}, {1}));
-  const Layout five = value_of(Layout::of(DType::kF32, {5}, {1}));
+  const TensorLayout four = value_of(TensorLayout::of(DType::kF32, {4}, {1}));
+  const TensorLayout five = value_of(TensorLayout::of(DType::kF32, {5}, {1}));
   const auto plan = value_of(open_message(builder.message));
   CHECK(value_of(deduce_symbols(*plan, std::array{four.at(0), five.at(0)})) == Values{4, 5});
 }
@@ -277,12 +277,12 @@ TEST_CASE("a symbol with one value needs no input to show it") {
 TEST_CASE("tensors are laid out with strides, and read back") {
   Tensor matrix = ramp(6);
   matrix.shape = {2, 3};
-  const Layout columns_with_gaps = value_of(Layout::of(DType::kF32, {2, 3}, {1, 3}));
+  const TensorLayout columns_with_gaps = value_of(TensorLayout::of(DType::kF32, {2, 3}, {1, 3}));
   const std::string memory = scatter(matrix, columns_with_gaps);
   CHECK(memory == floats({0, 3, 0, 1, 4, 0, 2, 5}).bytes);
   CHECK(gather(memory, columns_with_gaps) == matrix);
-  CHECK(value_of(Layout::of(DType::kF16, {}, {})).bytes == 2);
-  CHECK(value_of(Layout::of(DType::kF16, {INT64_MAX, 0}, {INT64_MAX, 1})).bytes == 0);
+  CHECK(value_of(TensorLayout::of(DType::kF16, {}, {})).bytes == 2);
+  CHECK(value_of(TensorLayout::of(DType::kF16, {INT64_MAX, 0}, {INT64_MAX, 1})).bytes == 0);
 }
 
 }  // namespace

@@ -153,7 +153,7 @@ TEST_CASE("a run checks its symbols and addresses before any step") {
   std::array<int64_t, 1> symbols = {4};
   std::array inputs = {base};
   std::array outputs = {base + 64, base + 128, base + 192, base + 256, base + 320};
-  Call call{symbols, inputs, outputs, base + 1024};
+  RunArguments call{symbols, inputs, outputs, base + 1024};
 
   SECTION("a symbol out of range") {
     symbols[0] = -1;

@@ -38,7 +38,7 @@ _MAX_RANK = 16
 
 
 @dataclass(frozen=True)
-class Layout:
+class SymbolicLayout:
     """In SIZE texts."""
 
     shape: tuple[str, ...]
@@ -61,7 +61,7 @@ class Value:
         self.is_on_host = False
         self.is_tensor = isinstance(example, torch.Tensor)
         self.dtype = _dtype_of(example)
-        self._layout: Layout | None = None
+        self._layout: SymbolicLayout | None = None
         self._pinned_because: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class Value:
         return {**vars(self), "example": None}
 
     @property
-    def layout(self) -> Layout | None:
+    def layout(self) -> SymbolicLayout | None:
         """None unless it is a tensor to kfuse."""
         return None if self.root._pinned_because else self._layout
 
@@ -184,14 +184,14 @@ class Values:
             and _is_plain(example)
         )
 
-    def _layout_of(self, tensor: torch.Tensor, root: torch.Tensor) -> Layout | None:
+    def _layout_of(self, tensor: torch.Tensor, root: torch.Tensor) -> SymbolicLayout | None:
         shape = self._symbols.spell_all(map(expression, tensor.shape))
         strides = self._symbols.spell_all(map(expression, tensor.stride()))
         start = expression(tensor.storage_offset()) - expression(root.storage_offset())
         offset = self._symbols.spell(start)
         if shape is None or strides is None or offset is None:
             return None
-        return Layout(shape, strides, offset)
+        return SymbolicLayout(shape, strides, offset)
 
     def _confined_by(self, node: fx.Node) -> Iterator[Value]:
         """The values that a node needs to be PyTorch's own."""

@@ -23,12 +23,12 @@ struct RunReport {
   std::string device;
   Signature signature;
   std::vector<Tensor> outputs;
-  std::optional<ReceivedPlan> plan;     // Not on `host`.
-  std::optional<SimCounters> counters;  // Only on `sim`.
+  std::optional<ReceivedPlan> plan;     // `host` has no plan.
+  std::optional<SimCounters> counters;  // Only `sim` counts.
   bool checked = false;
 };
 
-// Each ends with a newline.
+// Each text ends with a newline.
 std::string to_json_text(const RunReport& report);
 std::string to_text(const RunReport& report);
 

@@ -33,7 +33,7 @@ struct Signature {
   std::vector<Symbol> symbols;
   std::vector<Input> inputs;
   std::vector<std::string> outputs;
-  // One an input, for a value of each symbol within its range.
+  // Each input's layout, for a value of each symbol within its range.
   std::function<absl::StatusOr<std::vector<runtime::TensorLayout>>(std::span<const int64_t>)> layouts;
 };
 

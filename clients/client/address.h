@@ -13,7 +13,7 @@ std::optional<std::string> first_of_list(std::string_view address);
 // Whether all of its servers are reached without a network. In doubt, they are not.
 bool is_on_this_host(std::string_view address);
 
-// Whether it may stand for more than one server.
+// Whether the address may stand for more than one server.
 bool may_have_replicas(std::string_view address);
 
 }  // namespace kfuse

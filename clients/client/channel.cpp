@@ -229,7 +229,7 @@ Attempt Channel::connection_failure(const std::string& cause) const {
     error = tls_failure("its certificate is for another name");
   } else if (*has_shaken_hands_) {
     // In TLS 1.3 the server judges the client's certificate after the client's handshake has ended.
-    // Its refusal reads like any closed socket.
+    // The server's refusal reads like any closed socket.
     error = tls_failure("it needs a client's certificate that it trusts");
   } else if (!uses_tls_ && mentions("Socket closed")) {
     error = no_answer(error.code(), cause + "; if it uses TLS, set KFUSE_TLS_CA");

@@ -32,7 +32,7 @@ struct Health {
   std::atomic<Outcome> given_up_on = Outcome::kFinal;
 };
 
-// Never destroyed.
+// The record is never destroyed.
 Health& health_of(const std::string& address, const std::string& pin) {
   static auto& mutex = *new std::mutex;
   static auto& known = *new std::map<std::pair<std::string, std::string>, Health>;
@@ -60,7 +60,7 @@ std::chrono::nanoseconds backoff(const Attempt& attempt, int attempts) {
 // Returns once a call would no longer wait in vain. Only the request that timed out can show that:
 // a server may answer others and still be stuck.
 void repeat_until_answered(const ClientSettings& settings, const Rpc& rpc) {
-  // It grows, since the request may simply need more time than it was given.
+  // The deadline grows, since the request may simply need more time than it was given.
   std::chrono::nanoseconds patience = 2 * settings.timeout;
   do {
     const auto channel = Channel::open(settings);
@@ -118,7 +118,7 @@ std::optional<std::string> Connection::ask_build(const std::string& pin) {
   return std::nullopt;
 }
 
-// Its failure has no bearing on other calls.
+// Makes one attempt, whose failure has no bearing on other calls.
 absl::Status Connection::try_once(const Rpc& rpc, std::chrono::nanoseconds patience) {
   KFUSE_RETURN_IF_ERROR(claim_grpc());
   KFUSE_ASSIGN_OR_RETURN(const SharedChannel channel, find_channel());

@@ -49,7 +49,8 @@ class Connection {
   const ClientOptions options_;
   std::atomic<Deadline> next_question_;
   std::mutex mutex_;
-  ClientSettings current_;  // With the token and the certificates as they were last read.
+  // The settings, with the token and the certificates as they were last read.
+  ClientSettings current_;
   SharedChannel channel_;
 };
 

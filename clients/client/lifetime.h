@@ -29,7 +29,7 @@ class ExitDelay {
 
 std::stop_token exit_token();
 
-// False if the exit cut it short.
+// Returns false if the exit cut the sleep short.
 bool sleep_unless_exiting(std::chrono::nanoseconds time);
 
 }  // namespace kfuse

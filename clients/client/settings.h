@@ -22,7 +22,7 @@ struct TlsSettings {
 
 // Text that is empty is not set.
 struct ClientSettings {
-  // Empty for the private server, which has no token, no TLS and no local cache.
+  // The address is empty for the private server, which has no token, no TLS and no local cache.
   std::string address;
   std::string token;
   TlsSettings tls;

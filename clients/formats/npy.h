@@ -14,7 +14,7 @@ namespace kfuse::formats {
 // than the size of `bytes`.
 absl::StatusOr<Tensor> parse_npy(std::string_view bytes);
 
-// Whether it is a float that NumPy lacks.
+// Whether the dtype is a float that NumPy lacks.
 constexpr bool travels_as_float32(DType dtype) {
   return dtype == DType::kBF16 || is_8_bit_float(dtype);
 }

@@ -205,7 +205,7 @@ class Inliner {
   onnx::ModelProto& model_;
   FreshNames names_;
   absl::flat_hash_map<std::pair<std::string, std::string>, Overloads>
-      functions_;  // By domain, name.
+      functions_;  // The model's functions, by domain and name.
   size_t inlined_bytes_ = 0;
 };
 

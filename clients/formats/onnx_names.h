@@ -15,7 +15,7 @@ namespace kfuse::formats {
 std::optional<int64_t> standard_opset(
     const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports);
 
-// With the dialect's prefix, and with its domain unless that is ONNX's own.
+// A node's op, with the dialect's prefix, and with its domain unless that is ONNX's own.
 std::string op_of(const onnx::NodeProto& node);
 // What an error calls a node: its name, or else its first output's.
 std::string label_of(const onnx::NodeProto& node);

@@ -36,7 +36,7 @@ const std::string& text_in(const Json& json) { return json.get_ref<const std::st
 const Json::array_t& items_in(const Json& json) { return json.get_ref<const Json::array_t&>(); }
 const std::string& kind_of(const Json& json) { return text_in(json.at("#")); }
 
-// Null if the op has none of that name.
+// Returns null if the op has no attribute of that name.
 const Json* find_attribute(const Json& op, std::string_view name) {
   for (const Json& entry : items_in(op.at("A"))) {
     if (entry.contains("N") && text_in(entry.at("N")) == name) return &entry.at("AT").at("D");
@@ -153,7 +153,7 @@ class ProgramReader {
     if (name == "pd_op.data") return add_data(op);
     if (name == "pd_op.fetch") return add_fetch(op);
     if (!name.starts_with("pd_op.")) return unimplemented("the op is unknown to kfuse");
-    // Not left to the server, which drops a node whose results are not read.
+    // This check is not left to the server, which drops a node whose results are not read.
     if (name.ends_with('_') && std::ranges::count(kHarmlessWrites, kind_of(op).substr(2)) == 0) {
       return unimplemented("writing to a tensor in place is not supported");
     }
@@ -186,7 +186,7 @@ class ProgramReader {
     }
   }
 
-  // It is never 0, which a reshape would take to mean "as it is".
+  // The symbol is never 0, which a reshape would take to mean "as it is".
   std::string add_symbol(const std::string& input, size_t axis) {
     v1::Symbol& symbol = *graph_.add_symbols();
     symbol.set_name(is_symbol_name(input) ? fmt::format("{}_dim{}", input, axis)

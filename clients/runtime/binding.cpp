@@ -10,7 +10,7 @@
 namespace kfuse::runtime {
 namespace {
 
-// Empty if the result does not fit.
+// Returns nothing if the result does not fit 64 bits.
 std::optional<int64_t> combine(Size::Op op, int64_t left, int64_t right) {
   int64_t result = 0;
   switch (op) {

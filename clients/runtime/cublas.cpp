@@ -85,7 +85,7 @@ absl::StatusOr<Cublas*> Cublas::of(const CudaContext& context) {
   struct Shared {
     std::mutex mutex;
     std::optional<Library> library;
-    // By the context's id, which unlike its address is never used again.
+    // The handles go by the context's id, which unlike its address is never used again.
     std::map<uint64_t, Cublas> handles;
   };
   static auto& shared = *new Shared;  // Never destroyed, as the driver's table is not.

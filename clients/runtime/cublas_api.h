@@ -35,7 +35,7 @@ extern "C" {
 const char* cublasGetStatusName(Status status);
 Status cublasCreate_v2(Handle* handle);
 Status cublasSetMathMode(Handle handle, Math mode);
-// It also takes back the workspace.
+// Setting the stream also takes back the workspace.
 Status cublasSetStream_v2(Handle handle, CUstream stream);
 Status cublasSetWorkspace_v2(Handle handle, CUdeviceptr workspace, size_t bytes);
 // c = alpha * op(a) * op(b) + beta * c, over column-major matrices.

@@ -295,11 +295,11 @@ class CudaExecutable final : public Executable {
   std::shared_ptr<const Plan> plan_;
   Constants constants_;
   const bool waits_for_stream_ = has_step<Host>(*plan_);
-  // Null if no step needs it.
+  // The handle is null if no step calls cuBLAS.
   Cublas* cublas_ = nullptr;
-  // Null if no kernel takes it, or if they are to assert.
+  // The word is null if no kernel takes it, or if the kernels are to assert.
   std::unique_ptr<CudaStatusWord> status_;
-  // One a kernel.
+  // Each kernel has a module and a function.
   std::vector<CUmodule> modules_;
   std::vector<CUfunction> functions_;
   mutable std::atomic<bool> has_run_ = false;

@@ -31,7 +31,7 @@ absl::StatusOr<CudaDriver> load_cuda_driver() {
 }  // namespace
 
 absl::StatusOr<const CudaDriver*> CudaDriver::get() {
-  // Never destroyed: executables may be, later in the process's exit.
+  // The table is never destroyed: executables may be, later in the process's exit.
   static const auto& driver = *new absl::StatusOr<CudaDriver>(load_cuda_driver());
   KFUSE_RETURN_IF_ERROR(driver.status());
   const absl::Status status = KFUSE_CUDA_CALL(*driver, cuInit, 0);

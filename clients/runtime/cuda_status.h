@@ -22,7 +22,7 @@ class CudaStatusWord {
   CudaStatusWord& operator=(const CudaStatusWord&) = delete;
   ~CudaStatusWord();
 
-  // As kernels see it.
+  // The word's address, as kernels see it.
   CUdeviceptr address() const { return address_; }
 
   // Whether a kernel has set the word since the last call. Any thread may ask.

@@ -43,19 +43,19 @@ class Framework {
 
 struct Simulation;
 
-// Borrows all that it names.
+// The arguments of one run, which borrows all that they name.
 struct RunArguments {
   std::span<const int64_t> symbols;
-  // Of tensors that have the layouts that `bind_symbols` gives. The address of an OPAQUE value or
-  // an EXTERNAL output is ignored, and an UPDATED buffer has the same in both.
+  // The addresses of tensors that have the layouts that `bind_symbols` gives. That of an OPAQUE
+  // value or an EXTERNAL output is ignored, and an UPDATED buffer has the same in both.
   std::span<const Address> inputs;
   std::span<const Address> outputs;
   Address workspace = 0;
   // A CUstream, for `cuda`.
   void* stream = nullptr;
-  // Needed if the plan has external steps.
+  // A framework is needed if the plan has external steps.
   Framework* framework = nullptr;
-  // Optional, for `sim`: see sim_device.h.
+  // On `sim`, this may say how to run and receive the counters: see sim_device.h.
   Simulation* simulation = nullptr;
 };
 

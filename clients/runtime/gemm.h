@@ -17,7 +17,7 @@ struct Gemm {
     BufferId buffer = 0;
     int64_t offset = 0;
     int64_t batch_stride = 0;
-    // From one row to the next, or if it is transposed, from one column to the next.
+    // The stride between rows, or between columns if the operand is transposed.
     int64_t leading = 0;
     bool is_transposed = false;
 

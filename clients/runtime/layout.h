@@ -29,7 +29,7 @@ struct TensorLayout {
   DType dtype = DType::kF32;
   std::vector<int64_t> shape;
   std::vector<int64_t> strides;
-  // From the first element to the end of the last.
+  // The bytes from the first element to the end of the last.
   int64_t bytes = 0;
 
   // Fails if a size or a stride is negative, or if `bytes` would not fit 64 bits.

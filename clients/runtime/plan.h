@@ -21,7 +21,7 @@ using BufferId = uint32_t;
 
 inline constexpr uint32_t kWorkspaceAlignment = 16;
 inline constexpr uint32_t kConstantAlignment = 256;
-// Of 8 bytes each, in the 4 KiB that every GPU and driver allows.
+// A kernel's arguments have 8 bytes each, in the 4 KiB that every GPU and driver allows.
 inline constexpr size_t kMaxArguments = 512;
 
 struct SymbolRange {
@@ -59,7 +59,7 @@ struct Buffer {
   SizeId workspace_offset = 0;
   std::string data;
   bool is_overwritten = false;
-  // Whether some step acquires it.
+  // Whether some step acquires the buffer.
   bool is_acquired = false;
 
   bool is_opaque() const { return dtype == DType::kOpaque; }
@@ -163,7 +163,7 @@ struct Plan {
   static absl::StatusOr<std::shared_ptr<const Plan>> open(std::string_view bytes);
 };
 
-// Those of every step, with each variant of a choice.
+// The launches of every step, with each variant of a choice.
 std::vector<const Launch*> launches_of(const Plan& plan);
 
 template <typename Action>

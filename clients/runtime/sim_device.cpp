@@ -148,7 +148,7 @@ class SimQueue final : public Queue {
     return mappings_[id];
   }
 
-  // For work that is done outside a kernel, and so is checked but not counted.
+  // An access from outside a kernel is checked but not counted.
   absl::StatusOr<std::span<const std::byte>> read(BufferId id, int64_t offset, int64_t bytes,
                                                   const Frame& frame) {
     if (bytes == 0) return std::span<const std::byte>();
@@ -224,7 +224,7 @@ class SimQueue final : public Queue {
   const Binding& binding_;
   Simulation& simulation_;
   sim::Memory memory_;
-  // By BufferId, and 0 for a buffer that is not mapped.
+  // Each buffer's mapping, or 0 if it is not mapped.
   std::vector<sim::Address> mappings_;
   std::map<std::string, BufferId> ids_;
   uint32_t status_word_ = 0;
@@ -250,7 +250,7 @@ class SimExecutable final : public Executable {
 
  private:
   std::shared_ptr<const Plan> plan_;
-  // One a kernel.
+  // Each kernel has a module.
   std::vector<sim::Module> modules_;
   Constants constants_;
 };

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kMaxBlocks = INT32_MAX;
 
-// From an input's first byte to just past its last.
+// The addresses from an input's first byte to just past its last.
 struct InputSpan {
   Address start = 0;
   Address end = 0;

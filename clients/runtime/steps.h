@@ -15,7 +15,7 @@ namespace kfuse::runtime {
 // The values of one run.
 struct Frame {
   std::vector<int64_t> sizes;
-  // By BufferId.
+  // Each buffer's address.
   std::vector<Address> addresses;
 };
 
@@ -43,9 +43,9 @@ class Queue {
 
 // A plan's CONSTANT buffers, on a device.
 struct Constants {
-  // Null if they have no bytes.
+  // The block is null if the constants have no bytes.
   std::unique_ptr<Memory> memory;
-  // By BufferId, and 0 for the other buffers.
+  // Each buffer's address, or 0 if it is not a constant.
   std::vector<Address> addresses;
 };
 

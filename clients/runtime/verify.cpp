@@ -45,7 +45,7 @@ class Verifier {
   }
 
  private:
-  // Of a buffer, at the step that is being checked.
+  // How far a buffer's life has got, at the step that is being checked.
   enum class Life { kAwaited, kLive, kReleased };
 
   template <typename Item>

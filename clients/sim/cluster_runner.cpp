@@ -40,7 +40,7 @@ void ClusterRunner::run(uint64_t index) {
   } while (pass_cluster_barrier());
 }
 
-// Until each of its threads has exited or waits for the cluster barrier.
+// Runs a block until each of its threads has exited or waits for the cluster barrier.
 void ClusterRunner::run_block(Block& block) {
   do {
     if (random_ != nullptr) std::ranges::shuffle(warp_order_, *random_);

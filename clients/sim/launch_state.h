@@ -37,14 +37,14 @@ struct Block {
     Warp* warp;
     const Instruction* instruction;
     int lane;
-    uint64_t barriers;  // It is sure to be over once the cluster has passed this many.
+    uint64_t barriers;  // The visit is sure to be over once the cluster has passed this many.
   };
 
   uint32_t rank = 0;
   Dim3 index;
   std::vector<Warp> warps;
   uint32_t arriving_votes = 0;  // The true predicates given to a `bar.red` so far.
-  uint32_t votes = 0;           // Those of the last barrier that all threads reached.
+  uint32_t votes = 0;           // The votes at the last barrier that all threads reached.
   std::optional<Visit> last_visit;
 };
 
@@ -54,14 +54,14 @@ struct LaunchState {
   const LaunchOptions& options;
   AddressSpace& global;
   std::vector<std::byte> arguments;
-  uint32_t thread_count;  // In a block.
+  uint32_t thread_count;  // The threads in a block.
   uint32_t warp_count;
   uint32_t dynamic_shared_offset;
 
-  // Of the running cluster, which is one block unless the kernel asks for more.
+  // The state of the running cluster, which is one block unless the kernel asks for more.
   SharedMemory shared;
   std::vector<Block> blocks;
-  uint64_t cluster_barriers = 0;  // Those that it has passed.
+  uint64_t cluster_barriers = 0;  // The barriers that the cluster has passed.
 
   std::vector<Frame> spare_frames;
   Counters counters;

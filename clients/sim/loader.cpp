@@ -66,7 +66,7 @@ class KernelLoader {
   // Where a body is being loaded.
   struct Site {
     const Scope& scope;
-    std::optional<uint32_t> return_label;  // None in the kernel itself.
+    std::optional<uint32_t> return_label;  // The kernel itself has no such label.
     int depth;
   };
 

@@ -55,7 +55,7 @@ void take_ordering(Decoder& decoder) {
   decoder.take_one_of({"cta", "cluster", "gpu", "sys"});
 }
 
-// Of a load or a store: an atomic has none.
+// A load or a store may have a cache operator. An atomic has none.
 void take_cache_operator(Decoder& decoder) {
   decoder.take_one_of({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});
   decoder.take_all_starting_with("L1::");

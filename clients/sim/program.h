@@ -87,13 +87,13 @@ struct Instruction {
   Slot guard = kSink;
   bool guard_negated = false;
   bool counted = false;       // The first of those that one PTX instruction became.
-  bool starts_block = false;  // Of a basic block, where diverged lanes may meet.
+  bool starts_block = false;  // Diverged lanes may meet at the start of a basic block.
   Flow flow = Flow::kNext;
   Mode mode;
   std::array<Slot, kMaxOperands> operands{};  // Results, then sources.
   Pointer pointer;
-  uint32_t target = 0;    // Of a jump.
-  uint32_t priority = 0;  // Of diverged lanes, those at the highest run first.
+  uint32_t target = 0;    // Where a jump goes.
+  uint32_t priority = 0;  // Diverged lanes at the highest priority run first.
   uint32_t line = 0;
 };
 
@@ -135,7 +135,7 @@ struct Kernel {
   uint32_t shared_bytes = 0;
   uint32_t private_bytes = 0;
   uint32_t max_threads = kMaxBlockThreads;
-  uint32_t cluster_size = 1;  // In blocks, along x.
+  uint32_t cluster_size = 1;  // The blocks in a cluster, along x.
 
   size_t window_count() const { return variables.size() * (1 + cluster_size); }
 };

@@ -108,7 +108,7 @@ std::optional<SharedMemory::Race> SharedMemory::find_race(Use use, const Accesso
   return std::nullopt;
 }
 
-// Of the users in the accessor's own warp, the others that no warp barrier has put before it.
+// The other users in the accessor's own warp that no warp barrier has put before the accessor.
 Mask SharedMemory::unordered_lanes(const Users& users, const Accessor& accessor) const {
   const std::vector<Clock>& clocks = blocks_[accessor.rank].clocks;
   Mask lanes = users.lanes & ~lane_bit(accessor.thread % kWarpSize);

@@ -18,9 +18,10 @@ namespace kfuse::sim {
 class SharedMemory {
  public:
   struct Accessor {
-    uint32_t rank;  // Of its block in the cluster.
+    uint32_t rank;  // The rank of the thread's block in the cluster.
     uint32_t thread;
-    bool arrived;  // At the cluster barrier, which therefore does not order this access.
+    // The thread has arrived at the cluster barrier, which therefore does not order this access.
+    bool arrived;
   };
 
   struct Range {
@@ -64,20 +65,20 @@ class SharedMemory {
     Time time = 0;
     Mask lanes = 0;
     uint16_t warp = 0;
-    uint16_t outsider = kNobody;  // One of those in other warps, which is enough to show a race.
+    uint16_t outsider = kNobody;  // One user in another warp is enough to show a race.
   };
 
-  // By byte, then by Use. It ends at the last byte that was used.
+  // A history goes by byte, then by Use. It ends at the last byte that was used.
   using History = std::vector<std::array<Users, 3>>;
 
   struct BlockMemory {
     std::vector<std::byte> bytes;
     std::vector<uint8_t> written;
-    // By the accessor's rank, then by whether it had arrived at the cluster barrier.
+    // The histories go by the accessor's rank, then by whether it had arrived at the cluster barrier.
     std::vector<std::array<History, 2>> histories;
 
     // What orders the block's own threads.
-    std::vector<Clock> clocks;  // By thread; empty until the first warp barrier.
+    std::vector<Clock> clocks;  // Each thread's clock; empty until the first warp barrier.
     Time last_barrier = 0;
   };
 

@@ -44,7 +44,7 @@ class KernelStorage {
 
   Slot register_slot(Symbol symbol);
   Slot literal_slot(uint64_t bits);
-  // For values that pass between the parts of one PTX instruction.
+  // A temporary holds a value that passes between the parts of one PTX instruction.
   Slot temporary_slot(size_t index);
   Slot carry_slot() { return slot_for(carry_); }
 

@@ -60,7 +60,7 @@ struct Declaration {
   Space space = Space::kRegister;
   Type type;
   uint32_t alignment = 1;
-  uint32_t size = 0;        // In bytes; 0 for an array declared with `[]`.
+  uint32_t size = 0;        // The bytes, or 0 for an array declared with `[]`.
   uint64_t run_length = 0;  // N of `%r<N>`.
   std::vector<std::byte> initializer;
 };
@@ -97,7 +97,7 @@ struct Function {
 
 struct SourceFile {
   std::vector<Declaration> variables;
-  std::vector<Function> functions;  // Those that are defined, not merely declared.
+  std::vector<Function> functions;  // A function that is merely declared is left out.
 };
 
 // The type or state space with this name, which has no leading dot.

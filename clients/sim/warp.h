@@ -31,7 +31,7 @@ class Warp {
  public:
   Warp(LaunchState& launch, Block& block, uint32_t index);
 
-  // For the block that runs the warp.
+  // The block that runs the warp calls these.
 
   // Puts every lane at the kernel's first instruction.
   void restart();
@@ -44,7 +44,7 @@ class Warp {
   // Lets the lanes that wait for the cluster barrier go on, and arrive at it again.
   void pass_cluster_barrier();
 
-  // For the handlers of instructions.
+  // The handlers of instructions call these.
 
   LaunchState& launch() const { return launch_; }
   Block& block() const { return block_; }
@@ -52,7 +52,7 @@ class Warp {
   uint32_t index() const { return index_; }
   uint32_t thread(int lane) const { return index_ * kWarpSize + lane; }
   Mask live_lanes() const { return live_; }
-  // Those that have arrived at the cluster barrier, and have yet to pass it.
+  // The lanes that have arrived at the cluster barrier, and have yet to pass it.
   Mask arrived_lanes() const { return arrived_; }
   void arrive(Mask lanes) { arrived_ |= lanes; }
 

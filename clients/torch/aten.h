@@ -89,12 +89,12 @@ bool has_layout(TensorObject* tensor, Axes shape, Axes strides);
 // Takes over a reference that PyTorch gave.
 Handle adopt(TensorObject* tensor);
 Handle another_reference(TensorObject* tensor);
-// From PyTorch's allocator, for the current stream.
+// A tensor from PyTorch's allocator, for the current stream.
 Handle empty(DType dtype, Axes shape, Axes strides, Place place);
 // A view that autograd does not see. `offset` counts elements from the tensor's first.
 Handle reinterpret(TensorObject* tensor, Axes shape, Axes strides, int64_t offset);
 Handle view_as(TensorObject* tensor, DType dtype);
-// On memory that PyTorch does not own.
+// A tensor on memory that PyTorch does not own.
 Handle at_address(const runtime::TensorView& view, Place place);
 // The two have the same shape, and `target` may be broadcast.
 bool copy_into(TensorObject* target, TensorObject* source);

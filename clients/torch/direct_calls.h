@@ -31,7 +31,7 @@ using DirectCall = bool (*)(const DirectArguments& arguments, std::span<Result> 
 // null. Any function may be missing.
 void load_direct_calls(void* cpu_library, void* cuda_library);
 
-// Null if the op has none.
+// Returns null if the op has no direct call.
 DirectCall find_direct_call(std::string_view op, size_t word_count, Place place);
 
 }  // namespace kfuse::torch

@@ -22,9 +22,9 @@ struct Signature {
   std::string name;
   std::string overload;
   std::vector<Parameter> parameters;
-  // For each result: it is a tensor, and not an integer.
+  // Whether each result is a tensor, and not an integer.
   std::vector<bool> gives_tensor;
-  // Its opaque operands and results are tensors that share no memory with others.
+  // The op's opaque operands and results are tensors that share no memory with others.
   bool takes_opaque_values = false;
 };
 
@@ -48,7 +48,7 @@ class NativeCall {
     Kind kind = Kind::kWord;
     // The bits, or a position among the sizes or the operands.
     Word value = 0;
-    // Of a list, or the one of an optional that is present.
+    // The items of a list, or the value of an optional that is present.
     std::vector<Argument> items;
   };
 

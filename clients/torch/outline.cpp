@@ -73,7 +73,7 @@ absl::StatusOr<json> outline_of_step(const Program& program, uint32_t step) {
   for (const runtime::BufferId id : external.results)
     opaque_results.push_back(plan.buffers[id].is_opaque());
 
-  // As text, since a parser of JSON would make 0 of the -0 that protobuf writes.
+  // The message goes as text, since a parser of JSON would make 0 of the -0 that protobuf writes.
   std::string message;
   google::protobuf::util::JsonPrintOptions options;
   options.always_print_primitive_fields = true;

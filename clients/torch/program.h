@@ -16,13 +16,13 @@ namespace kfuse::torch {
 // Threads may share one.
 struct Program {
   struct Step {
-    // For an external step that the interface can carry.
+    // An external step has a call if the interface can carry it.
     std::optional<NativeCall> call;
     // Python has performed it where that call failed, and does so from then on.
     mutable std::atomic<bool> is_left_to_python = false;
   };
   struct Input {
-    // Its place among a call's values.
+    // The input's place among a call's values.
     ssize_t position = 0;
     // The call drops it from them once no step needs it.
     bool is_dropped = false;

@@ -163,7 +163,7 @@ class Run final : public runtime::Framework {
       outputs.push_back(tensor ? address_of(tensor.get()) : 0);
     }
     arguments.outputs = outputs;
-    // In units of 8 bytes, so that it can be viewed as any dtype.
+    // The workspace is in units of 8 bytes, so that it can be viewed as any dtype.
     if (const int64_t words = (sizes_[plan_.lasting_workspace_bytes] + 7) / 8; words > 0) {
       Handle& workspace = workspaces_[static_cast<size_t>(DType::kI64)];
       KFUSE_ASSIGN_OR_RETURN(workspace,
@@ -196,7 +196,7 @@ class Run final : public runtime::Framework {
     }
   }
 
-  // Null for an opaque value that is no handle.
+  // Returns null for an opaque value that is no handle.
   absl::StatusOr<Handle> window(BufferId id, const TensorView& view) {
     TensorObject* const base = held_[id].tensor.get();
     if (is_opaque(id)) return base != nullptr ? another_reference(base) : nullptr;

@@ -94,7 +94,7 @@ class Attributes:
 
 
 def constant_attribute(argument: object) -> Message | None:
-    """None if no attribute can hold it."""
+    """Returns None if no attribute can hold the argument."""
     match argument:
         case None:
             return {}

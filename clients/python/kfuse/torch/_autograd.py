@@ -50,7 +50,7 @@ def made_by_pytorch(forward: fx.GraphModule) -> set[str]:
 def donated_names(
     backward: fx.GraphModule, positions: Iterable[int], new: Container[str]
 ) -> frozenset[str]:
-    """Of the inputs at these positions, those that are `new` and share no memory with another."""
+    """The inputs at these positions that are `new` and share no memory with another."""
     inputs = backward.graph.find_nodes(op="placeholder")
     storages = {
         node: example.untyped_storage()._cdata

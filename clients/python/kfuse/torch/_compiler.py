@@ -37,7 +37,7 @@ _BEYOND_KFUSE = (_native.UNIMPLEMENTED, _native.RESOURCE_EXHAUSTED)
 
 @functools.cache
 def client_for(address: str | None) -> Client:
-    """It lives as long as the process, and so does the private server."""
+    """The client lives as long as the process, and so does the private server."""
     return Client(address)
 
 

@@ -20,7 +20,7 @@ _SIZES = ctypes.POINTER(ctypes.c_int64)
 @dataclass(frozen=True, slots=True)
 class _Operand:
     buffer: int
-    # Its place among a call's values, if it is an input.
+    # The buffer's place among a call's values, if it is an input.
     position: int | None
     is_opaque: bool
     # No later step reads it.
@@ -28,7 +28,7 @@ class _Operand:
 
 
 class Step:
-    """It may change in place the inputs at the positions `updated`."""
+    """The plan may change in place the inputs at the positions `updated`."""
 
     def __init__(self, outline: Message, translation: Translation, updated: Container[int]) -> None:
         self.name: str = outline["op"]
@@ -110,7 +110,7 @@ def _prepare(step: Step, operands: list[Any], in_place: Container[_Operand]) -> 
             continue
         window = operands[k]
         if step.op.is_collective:
-            # It may still be reading when the plan puts the memory to another use.
+            # The op may still be reading when the plan puts the memory to another use.
             operands[k] = _tensors.copy_with_strides(window, window.stride())
             continue
         if step.op.reads_storage:

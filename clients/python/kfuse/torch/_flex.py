@@ -41,7 +41,7 @@ def compile_flex_attention(module: fx.GraphModule) -> None:
 
 
 def _is_body(module: fx.GraphModule, node: Any) -> bool:
-    """Whether it is the graph of a score_mod or of a mask_mod."""
+    """Whether the node is the graph of a score_mod or of a mask_mod."""
     return node.op == "get_attr" and isinstance(
         operator.attrgetter(node.target)(module), fx.GraphModule
     )

@@ -36,7 +36,7 @@ class Unkeyed(Exception):
 
 @functools.cache
 def build() -> str:
-    """Of kfuse's sources and its library, and of PyTorch."""
+    """A hash of kfuse's sources and its library, and of PyTorch."""
     digest = hashlib.sha256(f"{torch.__version__} {torch.version.git_version}".encode())
     for file in (*sorted(Path(__file__).parents[1].rglob("*.py")), library_path()):
         digest.update(file.read_bytes())
@@ -97,7 +97,7 @@ def _global_state(place: torch.device) -> list[Any]:
 
 
 def _describe_graph(module: fx.GraphModule) -> list[Any]:
-    """By positions, since names may hold addresses. Reports name the lines."""
+    """Nodes go by position, since names may hold addresses. Lines count: reports name them."""
     positions = {node: k for k, node in enumerate(module.graph.nodes)}
 
     def describe(leaf: Any) -> Any:

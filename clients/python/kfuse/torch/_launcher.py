@@ -73,7 +73,7 @@ class Launcher:
             for k, value in enumerate(self.outputs)
             if value in translation.overwrites
         }
-        # Those that Python has performed, by position.
+        # The steps that Python has performed, by position.
         self.steps: dict[int, Step] = {}
         # The places of the inputs that kernels write to, and of those among them that are donated.
         self.written: list[int] = []

@@ -57,7 +57,7 @@ def by_name(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> d
 
 
 def is_library_op(name: str) -> bool:
-    """Whether it is a matrix product, a convolution or attention."""
+    """Whether the op is a matrix product, a convolution or attention."""
     return _names_attention(name) or (
         name.startswith("aten.") and name.split(".")[1] in _LIBRARY_OPS
     )
@@ -68,7 +68,7 @@ def is_attention(node: fx.Node) -> bool:
 
 
 def sums_by_atomics(node: fx.Node) -> bool:
-    """Whether kfuse would add its floats in an order that differs from run to run."""
+    """Whether kfuse would add the op's floats in an order that differs from run to run."""
     op = name_of(node).split(".")[1]
     if op in ("put", "index_put", "_unsafe_index_put"):
         adds = any(node.args[3:]) or node.kwargs.get("accumulate")
@@ -80,7 +80,7 @@ def sums_by_atomics(node: fx.Node) -> bool:
 
 
 def accumulates_floats(node: fx.Node) -> bool:
-    """Whether its bits depend on the order in which a kernel combines the elements."""
+    """Whether the op's bits depend on the order in which a kernel combines the elements."""
     if not isinstance(node.target, OpOverload) or node.target.namespace != "aten":
         return False
     result = tree_leaves(node.meta.get("val"))[:1]
@@ -89,7 +89,7 @@ def accumulates_floats(node: fx.Node) -> bool:
 
 
 def is_discontinuous(node: fx.Node) -> bool:
-    """Whether it compares floats, or makes whole numbers of them."""
+    """Whether the op compares floats, or makes whole numbers of them."""
 
     def is_float(given: fx.Node) -> bool:
         example = given.meta.get("val")
@@ -102,7 +102,7 @@ def is_discontinuous(node: fx.Node) -> bool:
 
 
 def is_view(node: fx.Node) -> bool:
-    """Whether its results share the storage of its first argument."""
+    """Whether the op's results share the storage of its first argument."""
     target: Any = node.target
     return isinstance(target, OpOverload) and (
         bool(target.is_view) or target is torch.ops.aten._unsafe_view.default
@@ -110,20 +110,20 @@ def is_view(node: fx.Node) -> bool:
 
 
 def reads_storage(node: fx.Node) -> bool:
-    """Whether it may see more of its first argument than the elements."""
+    """Whether the op may see more of its first argument than the elements."""
     words = ("as_strided", "_reshape_alias", "resize", "storage")
     return isinstance(node.target, OpOverload) and any(word in name_of(node) for word in words)
 
 
 def may_read_storage(node: fx.Node) -> bool:
-    """Whether it runs code of others, to which any operand is a view of a whole storage."""
+    """Whether the op runs code of others, to which any operand is a view of a whole storage."""
     if isinstance(node.target, OpOverload):
         return node.target.namespace not in _OWN_NAMESPACES and not is_collective(node)
     return isinstance(node.target, HigherOrderOperator)
 
 
 def sees_bytes(node: fx.Node) -> bool:
-    """Whether its result depends on how its first argument's elements are stored."""
+    """Whether the op's result depends on how its first argument's elements are stored."""
     return reads_storage(node) or node.target is torch.ops.aten.view.dtype
 
 
@@ -142,7 +142,7 @@ def mutates(node: fx.Node) -> bool:
 
 
 def is_collective(node: fx.Node) -> bool:
-    """Whether it starts communication that a later wait_tensor finishes."""
+    """Whether the op starts communication that a later wait_tensor finishes."""
     name = name_of(node)
     return name.startswith(("_c10d_functional", "c10d", "_dtensor")) and ".wait_tensor" not in name
 

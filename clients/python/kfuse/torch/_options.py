@@ -34,9 +34,9 @@ class Options:
     server: str | None = None
     require_server: bool = False
     background: bool = False
-    # From the mode.
+    # torch.compile's mode sets this.
     replays: bool = False
-    # From the environment alone.
+    # Only the environment sets the rest.
     checks: bool = False
     is_disabled: bool = False
     disabled_ops: frozenset[str] = frozenset()

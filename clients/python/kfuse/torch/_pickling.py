@@ -21,7 +21,7 @@ _Value = TypeVar("_Value")
 
 
 def dumps(*values: object) -> bytes:
-    """One unpickler loads them in turn, and they share what they shared."""
+    """One unpickler loads the objects in turn, and they share what they shared."""
     file = io.BytesIO()
     pickler = _Pickler(file)
     for value in values:
@@ -65,7 +65,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(x, fx.GraphModule):
             return _module_of, _parts_of(x)
         if isinstance(x, pytree.TreeSpec):
-            # Its own pickle warns of a class that is deprecated.
+            # A TreeSpec's own pickle warns of a class that is deprecated.
             return pytree.tree_structure, (pytree.tree_unflatten([0] * x.num_leaves, x),)
         return NotImplemented
 

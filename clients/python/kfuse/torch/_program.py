@@ -101,7 +101,7 @@ class Program:
 
 @functools.cache
 def _signature_of(op: OpOverload) -> Message | None:
-    """None for an op that gives a view, a list or nothing."""
+    """Returns None for an op that gives a view, a list or nothing."""
     schema = op._schema
     results = [_type_name(result.real_type) for result in schema.returns]
     if op.is_view or not results or set(results) - {"Tensor", "int"}:
@@ -128,7 +128,7 @@ def _type_name(declared: Any) -> str:
 
 
 def _bits_of(x: object) -> int | None:
-    """As a StableIValue has them."""
+    """The bits of `x`, as a StableIValue holds them."""
 
     def number(kind: str, name: object) -> int | None:
         get = getattr(_libtorch(), f"aoti_torch_{kind}_{str(name).removeprefix('torch.')}", None)

@@ -120,7 +120,7 @@ def _uniform(like: Tensor, low: float = 0, high: float = 1) -> Tensor:
 
 
 def _normal(like: Tensor, mean: float = 0, std: float = 1) -> Tensor:
-    """By Box and Muller's transform."""
+    """Normal draws, by Box and Muller's transform."""
     radius = (-2 * (1 - _fraction(like)).log()).sqrt()
     return radius * (2 * math.pi * _fraction(like)).cos() * std + mean
 

@@ -34,7 +34,7 @@ class Code(OutputCode):
         return self
 
     def post_compile(self, *_: object, **__: object) -> None:
-        """It is whole as it comes from the pickle."""
+        """The code is whole as it comes from the pickle."""
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class Capture:
     # The positions of the inputs whose addresses stay the same, and of those that it changes.
     static: tuple[int, ...]
     changed: tuple[int, ...]
-    # For each result, which the error for one that was overwritten names.
+    # Where each result was computed. The error for an overwritten result names that place.
     stack_traces: tuple[str | None, ...]
     # Why it cannot be captured.
     obstacle: str | None
@@ -164,7 +164,7 @@ class Replayer:
 
 
 def _trees() -> Any:
-    """Their module, if it has been imported, which takes a second."""
+    """The module of PyTorch's trees of CUDA graphs, if it is imported, which takes a second."""
     return getattr(torch._inductor, "cudagraph_trees", None)
 
 

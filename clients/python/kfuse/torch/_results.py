@@ -70,7 +70,7 @@ class Results:
         return self._tensor_maker(result, sizes)
 
     def _tensor_maker(self, result: Value, sizes: Sizes) -> Maker:
-        """Its tensor has the dtype of the storage's owner."""
+        """The tensor has the dtype of the storage's owner."""
         position = self._positions[_owner(result)]
         if result.layout is None or result.root is result:
             return operator.itemgetter(position)

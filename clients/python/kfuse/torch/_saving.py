@@ -20,7 +20,7 @@ aten = torch.ops.aten
 
 # Each product, and where its left operand stands among its arguments.
 _PRODUCTS = {aten.addmm.default: 1, aten.mm.default: 0}
-# In ops, with views and casts.
+# The most ops that an activation may have, views and casts included.
 _LONGEST_ACTIVATION = 32
 _MAX_POOL_GRADIENTS = {
     aten.max_pool2d_with_indices_backward.default: 2,
@@ -151,7 +151,7 @@ def _draw_mask_again(bits: fx.Node) -> None:
 
 
 def _write_out_softmax(node: fx.Node) -> None:
-    """Its operand and one sum a row are then saved, and not the whole result."""
+    """The op's operand and one sum a row are then saved, and not the whole result."""
     x, axis, _ = node.args
     dtype = node.meta["val"].dtype
 

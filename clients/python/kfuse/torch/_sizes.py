@@ -123,7 +123,7 @@ class Symbols:
         )
 
     def decides(self, condition: object) -> bool:
-        """Whether it is a SymBool that follows from the symbols' values alone."""
+        """Whether the condition is a SymBool that follows from the symbols' values alone."""
         if not isinstance(condition, torch.SymBool):
             return False
         return bool(condition.node.expr.free_symbols <= self.by_expression.keys())

@@ -20,7 +20,7 @@ reinterpret: Callable[[torch.Tensor, Axes, Axes, int], torch.Tensor] = (
 
 @dataclass(frozen=True)
 class Device:
-    # As the C API names it.
+    # The device's name in the C API.
     name: str
     # Where its tensors lie.
     place: torch.device
@@ -69,7 +69,7 @@ def on_own_storage(x: torch.Tensor) -> torch.Tensor:
 
 
 def bytes_spanned(x: torch.Tensor) -> int:
-    """From the first element of a tensor that has any to just past its last."""
+    """The bytes from the first element of a tensor that has any to just past its last."""
     return x.nbytes if x.is_contiguous() else _span(x.shape, x.stride()) * x.itemsize
 
 

@@ -94,7 +94,7 @@ class Translation:
     # Each new value that may take the memory of the input that it updates, and that input.
     overwrites: dict[Value, Value]
     donated: set[Value]
-    # By the op's name.
+    # How PyTorch runs each op, by the op's name.
     ops: dict[str, Op]
     sites: Packed[dict[str, list[Site]]]
     # What no attribute can hold, by the text that stands for it.

@@ -39,11 +39,11 @@ _MAX_RANK = 16
 
 @dataclass(frozen=True)
 class SymbolicLayout:
-    """In SIZE texts."""
+    """Where a tensor's elements lie, in SIZE texts."""
 
     shape: tuple[str, ...]
     strides: tuple[str, ...]
-    # In elements, from the start of the tensor that this one is a view of.
+    # The elements from the start of the tensor that this one is a view of.
     offset: str
 
 
@@ -70,7 +70,7 @@ class Value:
 
     @property
     def layout(self) -> SymbolicLayout | None:
-        """None unless it is a tensor to kfuse."""
+        """The layout, or None unless the value is a tensor to kfuse."""
         return None if self.root._pinned_because else self._layout
 
     @property
@@ -209,7 +209,7 @@ class Values:
             # A token is traced as a tensor, and is None at run time.
             yield from (*self.leaves(node.args[0]), self.leaves(node)[0])
         if _ops.is_attention(node):
-            # Its random seeds may lie on the host, whatever they are traced as.
+            # The op's random seeds may lie on the host, whatever they are traced as.
             for value in self.leaves((node, node.args, node.kwargs)):
                 if getattr(value.example, "dtype", None) in (torch.int64, torch.uint64):
                     yield value

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "compiler/dialects/unnamed_sizes.h"
 #include "kfuse/v1/plan.pb.h"
 #include "kfuse/v1/service.pb.h"
 #include "server/translation/translation.h"
@@ -19,6 +20,7 @@ absl::StatusOr<Message> answer_draft(const std::string& bytes, int arch) {
   StageTimes times;
   v1::CompileRequest request;
   if (!request.ParseFromString(bytes)) return internal_error("a worker got no CompileRequest");
+  KFUSE_RETURN_IF_ERROR(unify_unnamed_sizes(*request.mutable_graph()));
   KFUSE_ASSIGN_OR_RETURN(const Translation translation, Translation::begin(request, times));
   KFUSE_ASSIGN_OR_RETURN(const v1::Plan plan, translation.draft_plan(arch, times));
   Message answer(1);

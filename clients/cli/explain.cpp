@@ -4,6 +4,7 @@
 #include "clients/cli/commands.h"
 #include "clients/cli/graphviz.h"
 #include "clients/formats/model.h"
+#include "compiler/dialects/unnamed_sizes.h"
 #include "compiler/explain/difference.h"
 #include "support/files.h"
 #include "support/status.h"
@@ -11,19 +12,19 @@
 namespace kfuse::cli {
 namespace {
 
-absl::StatusOr<NamedGraph> read_named_graph(const std::filesystem::path& path) {
-  KFUSE_ASSIGN_OR_RETURN(const std::string bytes, read_file(path));
-  KFUSE_ASSIGN_OR_RETURN(const formats::Model model, formats::parse_model(bytes, path));
-  absl::StatusOr<SourceGraph> graph = read_graph(model.graph);
+absl::StatusOr<NamedGraph> named_graph(const v1::Graph& message, const std::filesystem::path& path) {
+  absl::StatusOr<SourceGraph> graph = read_graph(message);
   if (!graph.ok()) return with_context(graph.status(), quote(path.native()));
   GraphNames names;
-  for (const v1::Symbol& symbol : model.graph.symbols()) names.symbols.push_back(symbol.name());
-  for (const v1::Input& input : model.graph.inputs()) names.inputs.push_back(input.name());
-  for (const v1::Output& output : model.graph.outputs()) names.outputs.push_back(output.name());
+  for (const v1::Symbol& symbol : message.symbols()) names.symbols.push_back(symbol.name());
+  for (const v1::Input& input : message.inputs()) names.inputs.push_back(input.name());
+  for (const v1::Output& output : message.outputs()) names.outputs.push_back(output.name());
   return NamedGraph{*std::move(graph), std::move(names)};
 }
 
-absl::StatusOr<std::string> explain_graph(const NamedGraph& named, const Flags& flags) {
+absl::StatusOr<std::string> explain_graph(v1::Graph graph, const Flags& flags) {
+  KFUSE_RETURN_IF_ERROR(unify_unnamed_sizes(graph));
+  KFUSE_ASSIGN_OR_RETURN(const NamedGraph named, named_graph(graph, flags.file));
   CompileOptions options{.numerics = flags.numerics == "strict" ? Numerics::kStrict
                                      : flags.numerics == "fast" ? Numerics::kFast
                                                                 : Numerics::kDefault};
@@ -39,8 +40,10 @@ absl::StatusOr<std::string> explain_graph(const NamedGraph& named, const Flags& 
   return explain_in_text(compilation);
 }
 
-absl::StatusOr<std::string> explain_keys(const NamedGraph& first, const Flags& flags) {
-  KFUSE_ASSIGN_OR_RETURN(const NamedGraph second, read_named_graph(flags.other_file));
+absl::StatusOr<std::string> explain_keys(const v1::Graph& graph, const Flags& flags) {
+  KFUSE_ASSIGN_OR_RETURN(const NamedGraph first, named_graph(graph, flags.file));
+  KFUSE_ASSIGN_OR_RETURN(const formats::Model other, formats::read_model(flags.other_file));
+  KFUSE_ASSIGN_OR_RETURN(const NamedGraph second, named_graph(other.graph, flags.other_file));
   const auto difference = first_difference(first, second);
   if (!difference) return "The keys are equal, given the same options, target and server.\n";
   return fmt::format("The keys differ.\n  In {}, {}.\n  In {}, {}.\n", quote(flags.file.native()),
@@ -50,10 +53,10 @@ absl::StatusOr<std::string> explain_keys(const NamedGraph& first, const Flags& f
 }  // namespace
 
 absl::Status explain_command(const Flags& flags) {
-  KFUSE_ASSIGN_OR_RETURN(const NamedGraph graph, read_named_graph(flags.file));
+  KFUSE_ASSIGN_OR_RETURN(formats::Model model, formats::read_model(flags.file));
   KFUSE_ASSIGN_OR_RETURN(const std::string text, flags.other_file.empty()
-                                                     ? explain_graph(graph, flags)
-                                                     : explain_keys(graph, flags));
+                                                     ? explain_graph(std::move(model.graph), flags)
+                                                     : explain_keys(model.graph, flags));
   fmt::print("{}", text);
   return absl::OkStatus();
 }

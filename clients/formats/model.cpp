@@ -9,6 +9,7 @@
 #include "clients/formats/onnx_model.h"
 #include "clients/formats/paddle_program.h"
 #include "proto/graph_format.h"
+#include "support/files.h"
 #include "support/status.h"
 
 namespace kfuse::formats {
@@ -80,6 +81,11 @@ absl::StatusOr<Model> parse_model(std::string_view bytes, const std::filesystem:
   absl::StatusOr<Model> model = parse_by_extension(bytes, path);
   if (!model.ok()) return with_context(model.status(), quote(path.native()));
   return model;
+}
+
+absl::StatusOr<Model> read_model(const std::filesystem::path& path) {
+  KFUSE_ASSIGN_OR_RETURN(const std::string bytes, read_file(path));
+  return parse_model(bytes, path);
 }
 
 }  // namespace kfuse::formats

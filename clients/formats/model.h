@@ -27,6 +27,9 @@ struct Model {
   Weights weights;
   // Inputs whose values set a shape or an axis. The graph compiles once they are made constants.
   std::set<std::string> shaping_inputs;
+
+  // How many of the graph's inputs are not weights.
+  size_t input_count() const { return graph.inputs_size() - weights.size(); }
 };
 
 // Whether the extension, in upper or lower case, is one of kModelExtensions, or one that
@@ -36,5 +39,6 @@ bool has_model_extension(const std::filesystem::path& path);
 // `bytes` are those of the file at `path`, whose extension gives the format and whose folder holds
 // any other files of weights. Errors start with the path.
 absl::StatusOr<Model> parse_model(std::string_view bytes, const std::filesystem::path& path);
+absl::StatusOr<Model> read_model(const std::filesystem::path& path);
 
 }  // namespace kfuse::formats

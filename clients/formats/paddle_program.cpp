@@ -7,7 +7,6 @@
 #include <nlohmann/json.hpp>
 
 #include "clients/formats/paddle_weights.h"
-#include "clients/formats/unnamed_sizes.h"
 #include "compiler/source/size_parser.h"
 #include "compiler/source/source_graph.h"
 #include "support/status.h"
@@ -135,7 +134,7 @@ class ProgramReader {
       if (!status.ok()) return with_context(status, describe_node(node_name(op), op_name(op)));
     }
     for (const std::string& name : parameter_order_) add_input(name, parameters_.at(name));
-    identify_unnamed_sizes(graph_);
+    graph_.set_unnamed_sizes(!graph_.symbols().empty());
     KFUSE_ASSIGN_OR_RETURN(Weights weights, paddle_weights(parameters_, path));
     return Model{std::move(graph_), std::move(weights)};
   }

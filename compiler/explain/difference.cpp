@@ -103,7 +103,7 @@ class Comparison {
 
   std::optional<std::array<std::string, 2>> run() && {
     // Bound by position, so that a new field does not compile until it is compared.
-    const auto& [dialect_versions, symbols, inputs, is_donated, constants, nodes, outputs] =
+    const auto& [dialect_versions, symbols, inputs, is_donated, constants, nodes, outputs, has_unnamed_sizes] =
         a_.graph;
     ask_graphs([](const SourceGraph& graph) {
       return fmt::format("has dialect versions {}", graph.dialect_versions);
@@ -111,6 +111,9 @@ class Comparison {
     ask_graphs([](const SourceGraph& graph) {
       return fmt::format("has symbols: {}, inputs: {}, outputs: {}", graph.symbols.size(),
                          graph.inputs.size(), graph.outputs.size());
+    });
+    ask_graphs([](const SourceGraph& graph) {
+      return fmt::format("has {} sizes", graph.has_unnamed_sizes ? "unnamed" : "named");
     });
     for (size_t k = 0; k < symbols.size(); ++k) compare_symbol(k);
     for (size_t k = 0; k < inputs.size(); ++k) compare_input(k);

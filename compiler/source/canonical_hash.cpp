@@ -80,9 +80,9 @@ class GraphHasher {
 }  // namespace
 
 Digest canonical_hash(const SourceGraph& graph) {
-  const auto& [dialect_versions, symbols, inputs, is_donated, constants, nodes, outputs] = graph;
+  const auto& [dialect_versions, symbols, inputs, is_donated, constants, nodes, outputs, has_unnamed_sizes] = graph;
   GraphHasher hasher;
-  hasher.add_all(dialect_versions, symbols, inputs, is_donated, constants, nodes, outputs);
+  hasher.add_all(dialect_versions, symbols, inputs, is_donated, constants, nodes, outputs, has_unnamed_sizes);
   return hasher.finish();
 }
 

@@ -24,6 +24,7 @@ class GraphReader {
     }
     graph_.dialect_versions.insert(message_.dialect_versions().begin(),
                                    message_.dialect_versions().end());
+    graph_.has_unnamed_sizes = message_.unnamed_sizes();
     KFUSE_RETURN_IF_ERROR(read_symbols());
     KFUSE_RETURN_IF_ERROR(read_definitions());
     KFUSE_RETURN_IF_ERROR(resolve_inputs());

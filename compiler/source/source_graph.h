@@ -66,6 +66,7 @@ struct SourceGraph {
   std::vector<std::shared_ptr<const Tensor>> constants;
   std::vector<SourceNode> nodes;
   std::vector<SourceOutput> outputs;
+  bool has_unnamed_sizes = false;
 };
 
 // Checks all that does not depend on what the ops mean. Errors name the node and the cause.

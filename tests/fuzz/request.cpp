@@ -1,5 +1,6 @@
 // A compile request, as far as its CUDA source. The runtime must accept any plan that it gets.
 #include "clients/runtime/plan.h"
+#include "compiler/dialects/unnamed_sizes.h"
 #include "kfuse/v1/plan.pb.h"
 #include "kfuse/v1/service.pb.h"
 #include "proto/plan_format.h"
@@ -12,6 +13,7 @@
 void kfuse::testing::fuzz(std::string_view bytes) {
   v1::CompileRequest request;
   if (!RequestParser().parse(bytes, request, absl::OkStatus).ok()) return;
+  if (!unify_unnamed_sizes(*request.mutable_graph()).ok()) return;
   StageTimes times;
   const auto translation = Translation::begin(request, times);
   if (!translation.ok()) return;

@@ -25,6 +25,12 @@ diff <(sed -n 's/^KFUSE_API .*\(kfuse_[a-z_]*\)(.*/\1/p' "$header" | sort) \
 echo "It starts without a GPU driver, NVRTC or a shared gRPC."
 if readelf -d "$library" | grep -E 'NEEDED.*lib(cuda|nvrtc|grpc)'; then exit 1; fi
 
+echo "It holds no dialect. The server, which holds them all, shows what one would look like."
+holds_dialect() { nm -C "$1" | grep -E 'kfuse::(all_dialects|convert_each_op|onnx_ops::|aten::)' >/dev/null; }
+holds_dialect "$prefix/bin/kfuse-server"
+nm -C "$library" | grep 'kfuse::formats::parse_model' >/dev/null
+if holds_dialect "$library"; then exit 1; fi
+
 echo "The example builds against the package, and finds the installed server."
 "$cmake" -S "$source/examples/cpp" -B "$scratch/example" -G Ninja \
   -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_CXX_COMPILER="$cxx"

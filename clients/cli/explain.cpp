@@ -12,7 +12,8 @@
 namespace kfuse::cli {
 namespace {
 
-absl::StatusOr<NamedGraph> named_graph(const v1::Graph& message, const std::filesystem::path& path) {
+absl::StatusOr<NamedGraph> named_graph(const v1::Graph& message,
+                                       const std::filesystem::path& path) {
   absl::StatusOr<SourceGraph> graph = read_graph(message);
   if (!graph.ok()) return with_context(graph.status(), quote(path.native()));
   GraphNames names;

@@ -173,7 +173,8 @@ class Run {
   absl::Status place_workspace() {
     const int64_t bytes =
         frame_.sizes[is_allocating_ ? plan_.lasting_workspace_bytes : plan_.workspace_bytes];
-    if (bytes != 0 && (arguments_.workspace == 0 || arguments_.workspace % kWorkspaceAlignment != 0)) {
+    if (bytes != 0 &&
+        (arguments_.workspace == 0 || arguments_.workspace % kWorkspaceAlignment != 0)) {
       return invalid_argument("the plan needs {} bytes of workspace at a multiple of {}, not {:#x}",
                               bytes, kWorkspaceAlignment, arguments_.workspace);
     }
@@ -242,8 +243,9 @@ class Run {
 
   absl::Status upload(const Tensor& value, BufferId id) {
     const Buffer& buffer = plan_.buffers[id];
-    KFUSE_ASSIGN_OR_RETURN(const TensorLayout layout, evaluate_layout(buffer.dtype, buffer.shape,
-                                                                buffer.strides, frame_.sizes));
+    KFUSE_ASSIGN_OR_RETURN(
+        const TensorLayout layout,
+        evaluate_layout(buffer.dtype, buffer.shape, buffer.strides, frame_.sizes));
     if (value.dtype != layout.dtype || value.shape != layout.shape) {
       return invalid_argument("its result does not fit {}", describe_buffer(plan_, id));
     }
@@ -257,7 +259,8 @@ class Run {
     for (size_t i = 0; i < operands.size(); ++i) {
       KFUSE_RETURN_IF_ERROR(queue_.lend(external.operands[i].buffer, operands[i], frame_));
     }
-    const absl::Status status = arguments_.framework->perform({step_, frame_.sizes, operands, results});
+    const absl::Status status =
+        arguments_.framework->perform({step_, frame_.sizes, operands, results});
     if (!status.ok()) return with_context(status, quote(external.op));
     for (size_t i = 0; i < results.size(); ++i) {
       KFUSE_RETURN_IF_ERROR(place(external.results[i], results[i].address));
@@ -326,8 +329,8 @@ absl::StatusOr<Constants> load_constants(const Plan& plan, const Device& device)
   return constants;
 }
 
-absl::Status perform_steps(const Plan& plan, const Constants& constants, const RunArguments& arguments,
-                           Queue& queue) {
+absl::Status perform_steps(const Plan& plan, const Constants& constants,
+                           const RunArguments& arguments, Queue& queue) {
   thread_local std::vector<Scratch> spares;
   Scratch scratch;
   if (!spares.empty()) {

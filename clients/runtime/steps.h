@@ -52,7 +52,7 @@ struct Constants {
 absl::StatusOr<Constants> load_constants(const Plan& plan, const Device& device);
 
 // Executable::run, for the device behind `queue`. Re-entrant.
-absl::Status perform_steps(const Plan& plan, const Constants& constants, const RunArguments& arguments,
-                           Queue& queue);
+absl::Status perform_steps(const Plan& plan, const Constants& constants,
+                           const RunArguments& arguments, Queue& queue);
 
 }  // namespace kfuse::runtime

@@ -10,7 +10,8 @@
 
 namespace kfuse::sim {
 
-Decoder::Decoder(const Statement& statement, const Scope& scope, KernelStorage& storage, Kernel& kernel)
+Decoder::Decoder(const Statement& statement, const Scope& scope, KernelStorage& storage,
+                 Kernel& kernel)
     : statement_(statement),
       scope_(scope),
       storage_(storage),

@@ -74,7 +74,8 @@ class SharedMemory {
   struct BlockMemory {
     std::vector<std::byte> bytes;
     std::vector<uint8_t> written;
-    // The histories go by the accessor's rank, then by whether it had arrived at the cluster barrier.
+    // The histories go by the accessor's rank, then by whether it had arrived at the cluster
+    // barrier.
     std::vector<std::array<History, 2>> histories;
 
     // What orders the block's own threads.

@@ -180,9 +180,9 @@ class Run final : public runtime::Framework {
 
   absl::StatusOr<Handle> allocated(DType dtype, Axes shape, Axes strides) {
     if (Handle tensor = empty(dtype, shape, strides, program_.place)) return tensor;
-    KFUSE_ASSIGN_OR_RETURN(
-        const auto layout,
-        runtime::TensorLayout::of(dtype, {shape.begin(), shape.end()}, {strides.begin(), strides.end()}));
+    KFUSE_ASSIGN_OR_RETURN(const auto layout,
+                           runtime::TensorLayout::of(dtype, {shape.begin(), shape.end()},
+                                                     {strides.begin(), strides.end()}));
     KFUSE_RETURN_IF_ERROR(unlocked_.with_lock([&] {
       return torch::call(caller_.performer, integer(layout.bytes)) ? absl::OkStatus() : raised();
     }));

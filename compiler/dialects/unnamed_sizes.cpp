@@ -47,8 +47,8 @@ absl::Status unify_unnamed_sizes(v1::Graph& graph) {
     eliminate_symbol(*equation, range, graph);
     source = read_graph(graph);
     if (!source.ok()) {
-      return invalid_argument("symbol {}: an unnamed size may stand only as a whole size of an input",
-                              quote(name));
+      return invalid_argument(
+          "symbol {}: an unnamed size may stand only as a whole size of an input", quote(name));
     }
   }
   return absl::OkStatus();

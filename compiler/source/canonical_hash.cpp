@@ -80,9 +80,11 @@ class GraphHasher {
 }  // namespace
 
 Digest canonical_hash(const SourceGraph& graph) {
-  const auto& [dialect_versions, symbols, inputs, is_donated, constants, nodes, outputs, has_unnamed_sizes] = graph;
+  const auto& [dialect_versions, symbols, inputs, is_donated, constants, nodes, outputs,
+               has_unnamed_sizes] = graph;
   GraphHasher hasher;
-  hasher.add_all(dialect_versions, symbols, inputs, is_donated, constants, nodes, outputs, has_unnamed_sizes);
+  hasher.add_all(dialect_versions, symbols, inputs, is_donated, constants, nodes, outputs,
+                 has_unnamed_sizes);
   return hasher.finish();
 }
 

@@ -48,15 +48,21 @@ absl::Status check_answer(const std::string& bytes, const std::string& key) {
   return data_loss("the server sent the plan {} for the key {}", quote(*found), quote(key));
 }
 
-std::optional<v1::CompileResponse> local_response(std::optional<std::string> bytes) {
-  if (!bytes) return std::nullopt;
-  const absl::StatusOr<std::string> key = verified_key(*bytes);
+std::optional<v1::CompileResponse> local_response(std::optional<LocalPlan> local) {
+  if (!local) return std::nullopt;
+  const absl::StatusOr<std::string> key = verified_key(local->bytes);
   if (!key.ok()) return std::nullopt;
   v1::CompileResponse response;
   response.set_key(*key);
-  response.set_plan(*std::move(bytes));
+  response.set_plan(std::move(local->bytes));
   response.set_cache_hit(true);
   return response;
+}
+
+// Whether a call failed for want of a server that it could use, and not by a fault of the request.
+bool found_no_server(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
+         absl::IsFailedPrecondition(status);
 }
 
 }  // namespace
@@ -82,18 +88,25 @@ absl::StatusOr<v1::CompileResponse> Client::compile(v1::CompileRequest request) 
     return resource_exhausted("the request passes protobuf's limit on message bytes, 2 GiB");
   }
   const LocalEntry entry(settings, request);
-  std::optional<std::string> local = entry.get(std::nullopt);
+  std::optional<LocalPlan> local = entry.get(std::nullopt);
   if (local) {
     if (const auto build = connection_->ask_build(request.compiler_hash())) {
       local = entry.get(build);
       if (local) connection_->note_build_is_known();
     }
   }
-  if (auto response = local_response(std::move(local))) return *std::move(response);
-  KFUSE_ASSIGN_OR_RETURN(v1::CompileResponse response,
-                         call_method(*connection_, &Stub::Compile, std::move(request)));
-  KFUSE_RETURN_IF_ERROR(check_answer(response.plan(), response.key()));
-  if (entry.put(response.build(), response.plan())) connection_->note_build_is_known();
+  // A substitute serves only if the server cannot give the request's own plan.
+  if (local && (local->is_exact || !connection_->knows_build())) {
+    if (auto response = local_response(std::exchange(local, {}))) return *std::move(response);
+  }
+  absl::StatusOr<v1::CompileResponse> response =
+      call_method(*connection_, &Stub::Compile, std::move(request));
+  if (found_no_server(response.status())) {
+    if (auto substitute = local_response(std::move(local))) return *std::move(substitute);
+  }
+  KFUSE_RETURN_IF_ERROR(response.status());
+  KFUSE_RETURN_IF_ERROR(check_answer(response->plan(), response->key()));
+  if (entry.put(response->build(), response->plan())) connection_->note_build_is_known();
   return response;
 }
 

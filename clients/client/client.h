@@ -61,7 +61,8 @@ class Client {
   // INVALID_ARGUMENT if a setting is bad. Every call then fails so too.
   const absl::Status& status() const { return status_; }
 
-  // From the local cache if it can, once the server has been asked for its build. A request that
+  // Answers from the local cache if it can, once the server has been asked for its build. With no
+  // server, a local plan for other hints or another GPU of the architecture will do. A request that
   // lists no plan versions gets version 1, and one that pins no compiler gets the client's pin.
   absl::StatusOr<v1::CompileResponse> compile(v1::CompileRequest request) const;
 

@@ -34,6 +34,7 @@ class Connection {
   std::optional<std::string> ask_build(const std::string& pin);
   // The server has told its build in some other answer.
   void note_build_is_known() { next_question_ = Deadline::max(); }
+  bool knows_build() const { return next_question_.load() == Deadline::max(); }
 
  private:
   using SharedChannel = std::shared_ptr<const Channel>;

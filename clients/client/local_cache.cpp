@@ -4,7 +4,10 @@
 #include <absl/strings/match.h>
 #include <pthread.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "cache/folder.h"
@@ -12,6 +15,7 @@
 #include "kfuse/v1/plan.pb.h"
 #include "kfuse/v1/service.pb.h"
 #include "proto/deterministic.h"
+#include "proto/hints.h"
 #include "proto/plan_format.h"
 #include "support/digest.h"
 #include "support/status.h"
@@ -20,6 +24,8 @@ namespace kfuse {
 namespace {
 
 constexpr const char* kRequestKind = "request/";
+// Such an entry holds the key of the latest plan in a family of requests.
+constexpr const char* kFamilyKind = "family/";
 
 // A fork waits for it. A child that inherited an open database would believe that it held the
 // parent's locks on the file.
@@ -54,6 +60,48 @@ absl::Status erase_plan(SqliteTier& tier, const std::string& key) {
   return tier.erase(copies);
 }
 
+// Hashes all of the request but its hints, its GPU and its CUDA version. Those are set aside and
+// put back, since a copy of the graph could be large.
+std::string hash_essentials(v1::CompileRequest& request) {
+  auto& symbols = *request.mutable_graph()->mutable_symbols();
+  auto hinted = symbols;
+  for (v1::Symbol& symbol : symbols) symbol.clear_hint();
+  std::unique_ptr<v1::Gpu> gpu(request.release_gpu());
+  std::string cuda_version = std::exchange(*request.mutable_cuda_version(), "");
+  std::string hash = sha256(deterministic_bytes(request)).hex();
+  symbols.Swap(&hinted);
+  request.set_allocated_gpu(gpu.release());
+  request.set_cuda_version(std::move(cuda_version));
+  return hash;
+}
+
+// The member with no GPU and no hint that counts has its family's hash.
+std::string hash_member(const std::string& family, const v1::CompileRequest& request) {
+  const std::string gpu = deterministic_bytes(request.gpu());
+  bool is_plain = gpu.empty();
+  DigestBuilder member;
+  member.add(family).add(gpu);
+  for (const v1::Symbol& symbol : request.graph().symbols()) {
+    const int64_t hint = rounded_hint(symbol.hint());
+    member.add(hint);
+    is_plain &= hint == kDefaultHint;
+  }
+  return is_plain ? family : member.finish().hex();
+}
+
+// GPUs of one architecture can launch the same kernels, unless one has only small clusters. A limit
+// of 0 is unknown.
+bool fits_clusters(const std::string& bytes, uint32_t max_blocks) {
+  if (max_blocks == 0) return true;
+  const absl::StatusOr<v1::Plan> plan = open_plan(bytes);
+  return plan.ok() && std::ranges::all_of(plan->kernels(), [&](const v1::Kernel& kernel) {
+           constexpr std::string_view kDirective = ".reqnctapercluster";
+           const size_t found = kernel.ptx().find(kDirective);
+           return found == std::string::npos ||
+                  std::strtoul(&kernel.ptx()[found + kDirective.size()], nullptr, 10) <= max_blocks;
+         });
+}
+
 std::filesystem::path folder_of(const char* framework) {
   const absl::StatusOr<std::filesystem::path> parent = default_cache_folder();
   return parent.ok() && claim_folder(*parent).ok() ? *parent / framework : "";
@@ -61,23 +109,29 @@ std::filesystem::path folder_of(const char* framework) {
 
 }  // namespace
 
-LocalEntry::LocalEntry(const ClientSettings& settings, const v1::CompileRequest& request)
-    : folder_(settings.local_cache_folder) {
+LocalEntry::LocalEntry(const ClientSettings& settings, v1::CompileRequest& request)
+    : folder_(settings.local_cache_folder),
+      max_cluster_blocks_(request.gpu().max_cluster_blocks()) {
   if (folder_.empty()) return;
   DigestBuilder server;
   server.add(settings.address).add(settings.token).add(request.compiler_hash()).add(KFUSE_VERSION);
   server_key_ = "server/" + server.finish().hex();
-  request_hash_ = sha256(deterministic_bytes(request)).hex();
+
+  const std::string essentials = hash_essentials(request);
+  const auto family = [&](const std::string& cuda_version) {
+    return DigestBuilder().add(essentials).add(cuda_version).finish().hex();
+  };
+  family_hashes_ = {family(request.cuda_version())};
+  if (!request.cuda_version().empty()) family_hashes_.push_back(family(""));
+  request_hash_ = hash_member(family_hashes_.front(), request);
 }
 
-std::optional<std::string> LocalEntry::get(const std::optional<std::string>& build) const {
-  std::optional<std::string> plan;
+std::optional<LocalPlan> LocalEntry::get(const std::optional<std::string>& build) const {
+  std::optional<LocalPlan> plan;
   with_disk_tier(folder_, [&](Tier& tier) {
     if (build) record_build(tier, server_key_, *build);
     const CachedBytes recorded = build ? nullptr : tier.get(server_key_).value_or(nullptr);
-    if (!build && recorded == nullptr) return;
-    const std::string key = key_under(build ? *build : *recorded);
-    if (const CachedBytes bytes = tier.get(key).value_or(nullptr)) plan = *bytes;
+    if (build || recorded != nullptr) plan = find(tier, build ? *build : *recorded);
   });
   return plan;
 }
@@ -85,15 +139,38 @@ std::optional<std::string> LocalEntry::get(const std::optional<std::string>& bui
 bool LocalEntry::put(const std::string& build, const std::string& plan) const {
   bool is_recorded = false;
   with_disk_tier(folder_, [&](Tier& tier) {
-    tier.put(key_under(build), std::make_shared<const std::string>(plan)).IgnoreError();
+    const std::string key = kRequestKind + hash_under(build, request_hash_);
+    tier.put(key, std::make_shared<const std::string>(plan)).IgnoreError();
+    if (const std::string& family = family_hashes_.front(); family != request_hash_) {
+      tier.put(kFamilyKind + hash_under(build, family), std::make_shared<const std::string>(key))
+          .IgnoreError();
+    }
     is_recorded = record_build(tier, server_key_, build);
   });
   return is_recorded;
 }
 
-std::string LocalEntry::key_under(const std::string& build) const {
-  return kRequestKind +
-         DigestBuilder().add(server_key_).add(build).add(request_hash_).finish().hex();
+std::string LocalEntry::hash_under(const std::string& build, const std::string& hash) const {
+  return DigestBuilder().add(server_key_).add(build).add(hash).finish().hex();
+}
+
+std::optional<LocalPlan> LocalEntry::find(Tier& tier, const std::string& build) const {
+  const auto read = [&](const std::string& key) { return tier.get(key).value_or(nullptr); };
+  if (const CachedBytes own = read(kRequestKind + hash_under(build, request_hash_))) {
+    return LocalPlan{*own, /*is_exact=*/true};
+  }
+  for (const std::string& family : family_hashes_) {
+    const std::string hash = hash_under(build, family);
+    std::vector<std::string> keys = {kRequestKind + hash};
+    if (const CachedBytes latest = read(kFamilyKind + hash)) keys.insert(keys.begin(), *latest);
+    for (const std::string& key : keys) {
+      const CachedBytes bytes = read(key);
+      if (bytes != nullptr && fits_clusters(*bytes, max_cluster_blocks_)) {
+        return LocalPlan{*bytes, /*is_exact=*/false};
+      }
+    }
+  }
+  return std::nullopt;
 }
 
 absl::Status purge_local_plan(const ClientSettings& settings, const std::string& key) {

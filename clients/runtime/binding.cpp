@@ -48,9 +48,9 @@ absl::StatusOr<int64_t> scale(int64_t count, int64_t width) {
 }
 
 absl::StatusOr<TensorLayout> place_buffer(const Plan& plan, const Buffer& buffer,
-                                    const Binding& binding) {
-  KFUSE_ASSIGN_OR_RETURN(
-      TensorLayout layout, evaluate_layout(buffer.dtype, buffer.shape, buffer.strides, binding.sizes));
+                                          const Binding& binding) {
+  KFUSE_ASSIGN_OR_RETURN(TensorLayout layout, evaluate_layout(buffer.dtype, buffer.shape,
+                                                              buffer.strides, binding.sizes));
   if (buffer.storage == Storage::kConstant) {
     KFUSE_RETURN_IF_ERROR(check_range(0, layout.bytes, std::ssize(buffer.data)));
   } else if (buffer.storage == Storage::kWorkspace) {
@@ -219,8 +219,8 @@ absl::Status observe_input(const Buffer& buffer, const TensorView& input, Deduct
 }  // namespace
 
 absl::StatusOr<TensorLayout> evaluate_layout(DType dtype, std::span<const SizeId> shape,
-                                       std::span<const SizeId> strides,
-                                       std::span<const int64_t> sizes) {
+                                             std::span<const SizeId> strides,
+                                             std::span<const int64_t> sizes) {
   const auto values_of = [&](std::span<const SizeId> ids) {
     std::vector<int64_t> values;
     values.reserve(ids.size());
@@ -300,6 +300,18 @@ absl::Status check_outputs(const Plan& plan, const Binding& binding,
                            std::span<const TensorView> outputs) {
   KFUSE_RETURN_IF_ERROR(check_count("outputs", outputs.size(), plan.outputs.size()));
   return check_tensors(plan, binding, plan.outputs, outputs);
+}
+
+absl::StatusOr<Binding> bind_inputs(const Plan& plan, std::span<const TensorView> inputs,
+                                    std::span<const int64_t> symbols) {
+  std::vector<int64_t> deduced;
+  if (symbols.empty()) {
+    KFUSE_ASSIGN_OR_RETURN(deduced, deduce_symbols(plan, inputs));
+    symbols = deduced;
+  }
+  KFUSE_ASSIGN_OR_RETURN(Binding binding, bind_symbols(plan, symbols));
+  KFUSE_RETURN_IF_ERROR(check_inputs(plan, binding, inputs));
+  return binding;
 }
 
 }  // namespace kfuse::runtime

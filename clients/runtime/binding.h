@@ -45,9 +45,13 @@ absl::Status check_inputs(const Plan& plan, const Binding& binding,
 absl::Status check_outputs(const Plan& plan, const Binding& binding,
                            std::span<const TensorView> outputs);
 
+// Binds `symbols`, or with none those that it deduces, and checks the inputs against the result.
+absl::StatusOr<Binding> bind_inputs(const Plan& plan, std::span<const TensorView> inputs,
+                                    std::span<const int64_t> symbols = {});
+
 // The layout of a buffer or a window, given the value of each size.
 absl::StatusOr<TensorLayout> evaluate_layout(DType dtype, std::span<const SizeId> shape,
-                                       std::span<const SizeId> strides,
-                                       std::span<const int64_t> sizes);
+                                             std::span<const SizeId> strides,
+                                             std::span<const int64_t> sizes);
 
 }  // namespace kfuse::runtime

@@ -8,6 +8,7 @@
 
 #include "clients/runtime/cublas.h"
 #include "clients/runtime/cuda_driver.h"
+#include "clients/runtime/cuda_limits.h"
 #include "clients/runtime/cuda_status.h"
 #include "clients/runtime/steps.h"
 #include "support/status.h"
@@ -313,6 +314,7 @@ class CudaDevice final : public Device {
 
   std::string arch() const override { return fmt::format("sm_{}", arch_); }
   std::string cuda_version() const override { return cuda_version_; }
+  GpuLimits limits() const override { return limits_of(context_, arch_); }
 
   absl::StatusOr<std::unique_ptr<Executable>> load(std::shared_ptr<const Plan> plan,
                                                    LoadOptions options) const override {
@@ -335,6 +337,11 @@ class CudaDevice final : public Device {
       return KFUSE_CUDA_CALL(context_.driver(), cuMemAlloc, &address, std::max<int64_t>(bytes, 1));
     }));
     return std::make_unique<CudaMemory>(context_, address);
+  }
+
+  absl::Status wait() const override {
+    return context_.enter_outside_capture(
+        [&] { return KFUSE_CUDA_CALL(context_.driver(), cuStreamSynchronize, nullptr); });
   }
 
  private:

@@ -25,6 +25,8 @@ absl::StatusOr<CudaDriver> load_cuda_driver() {
 #undef KFUSE_FIND_CUDA_FUNCTION
 #undef KFUSE_QUOTED
   find_entry_point(library, "cuFuncLoad", driver.load_function).IgnoreError();
+  find_entry_point(library, "cuOccupancyMaxPotentialClusterSize", driver.max_cluster_size)
+      .IgnoreError();
   return driver;
 }
 

@@ -54,8 +54,9 @@ struct CudaDriver {
 #define KFUSE_DECLARE_CUDA_FUNCTION(function) decltype(&::function) function = nullptr;
   KFUSE_CUDA_FUNCTIONS(KFUSE_DECLARE_CUDA_FUNCTION)
 #undef KFUSE_DECLARE_CUDA_FUNCTION
-  // Null before CUDA 12.4.
+  // A driver may lack these two. cuFuncLoad came with CUDA 12.4.
   CUresult (*load_function)(CUfunction) = nullptr;
+  decltype(&::cuOccupancyMaxPotentialClusterSize) max_cluster_size = nullptr;
 
   // Loads and initialises libcuda.so.1, or fails with UNAVAILABLE.
   static absl::StatusOr<const CudaDriver*> get();

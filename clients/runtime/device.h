@@ -30,6 +30,16 @@ struct LoadOptions {
   bool asserts_indices = false;
 };
 
+// What a GPU's architecture does not tell, as in kfuse.v1.Gpu. A limit that is unknown is 0.
+struct GpuLimits {
+  uint32_t multiprocessors = 0;
+  uint32_t shared_bytes_per_block = 0;
+  uint32_t l2_bytes = 0;
+  uint32_t max_cluster_blocks = 0;
+
+  bool operator==(const GpuLimits&) const = default;
+};
+
 // What a device loads or allocates may outlive it.
 class Device {
  public:
@@ -39,11 +49,14 @@ class Device {
   virtual std::string arch() const = 0;
   // The newest CUDA that the driver supports, such as "12.4". Empty if there is no driver.
   virtual std::string cuda_version() const = 0;
+  virtual GpuLimits limits() const = 0;
   // Does all the loading, compiling and copying that the plan will ever need.
   virtual absl::StatusOr<std::unique_ptr<Executable>> load(std::shared_ptr<const Plan> plan,
                                                            LoadOptions options = {}) const = 0;
   // For callers that have no allocator of their own. The address is a multiple of 256.
   virtual absl::StatusOr<std::unique_ptr<Memory>> allocate(int64_t bytes) const = 0;
+  // Waits for the runs that were given the null stream.
+  virtual absl::Status wait() const = 0;
 };
 
 // "sim"     The PTX simulator, on host memory. It runs plans for any architecture.

@@ -17,7 +17,7 @@ bool has_no_elements(std::span<const int64_t> shape) {
 }  // namespace
 
 absl::StatusOr<TensorLayout> TensorLayout::of(DType dtype, std::vector<int64_t> shape,
-                                  std::vector<int64_t> strides) {
+                                              std::vector<int64_t> strides) {
   const auto is_negative = [](int64_t value) { return value < 0; };
   if (std::ranges::any_of(shape, is_negative) || std::ranges::any_of(strides, is_negative)) {
     return invalid_argument("shape {} with strides {} has a negative term", shape, strides);
@@ -80,6 +80,27 @@ Tensor gather(std::string_view memory, const TensorLayout& layout) {
     destination += width;
   });
   return tensor;
+}
+
+std::string_view host_bytes(Address address, int64_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return {reinterpret_cast<const char*>(address), static_cast<size_t>(bytes)};
+}
+
+absl::StatusOr<Tensor> copy_from_host(const TensorView& view) {
+  KFUSE_ASSIGN_OR_RETURN(const TensorLayout layout,
+                         TensorLayout::of(view.dtype, {view.shape.begin(), view.shape.end()},
+                                          {view.strides.begin(), view.strides.end()}));
+  return gather(host_bytes(view.address, layout.bytes), layout);
+}
+
+HostViews::HostViews(std::span<const Tensor> tensors) {
+  views_.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    views_.push_back({tensor.dtype, tensor.shape,
+                      strides_.emplace_back(row_major_strides(tensor.shape)),
+                      reinterpret_cast<Address>(tensor.bytes.data())});
+  }
 }
 
 }  // namespace kfuse::runtime

@@ -34,7 +34,7 @@ struct TensorLayout {
 
   // Fails if a size or a stride is negative, or if `bytes` would not fit 64 bits.
   static absl::StatusOr<TensorLayout> of(DType dtype, std::vector<int64_t> shape,
-                                   std::vector<int64_t> strides);
+                                         std::vector<int64_t> strides);
 
   TensorView at(Address address) const { return {dtype, shape, strides, address}; }
 };
@@ -50,5 +50,24 @@ std::string scatter(const Tensor& tensor, const TensorLayout& layout);
 
 // The row-major tensor that `memory`, of `layout.bytes` bytes, holds.
 Tensor gather(std::string_view memory, const TensorLayout& layout);
+
+// The bytes at an address in host memory.
+std::string_view host_bytes(Address address, int64_t bytes);
+
+// A row-major copy of a tensor in host memory. Fails as TensorLayout::of does.
+absl::StatusOr<Tensor> copy_from_host(const TensorView& view);
+
+// Views of row-major tensors, which it borrows.
+class HostViews {
+ public:
+  explicit HostViews(std::span<const Tensor> tensors);
+  HostViews(const HostViews&) = delete;
+
+  std::span<const TensorView> views() const { return views_; }
+
+ private:
+  std::vector<std::vector<int64_t>> strides_;
+  std::vector<TensorView> views_;
+};
 
 }  // namespace kfuse::runtime

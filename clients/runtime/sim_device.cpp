@@ -108,9 +108,10 @@ class SimQueue final : public Queue {
 
   absl::Status lend(BufferId buffer, const TensorView& window, const Frame& frame) override {
     if (access_to(buffer) != sim::Access::kUnwritten) return absl::OkStatus();
-    KFUSE_ASSIGN_OR_RETURN(const TensorLayout layout,
-                           TensorLayout::of(window.dtype, {window.shape.begin(), window.shape.end()},
-                                      {window.strides.begin(), window.strides.end()}));
+    KFUSE_ASSIGN_OR_RETURN(
+        const TensorLayout layout,
+        TensorLayout::of(window.dtype, {window.shape.begin(), window.shape.end()},
+                         {window.strides.begin(), window.strides.end()}));
     if (is_written(buffer, window.address - frame.addresses[buffer], layout)) {
       return absl::OkStatus();
     }
@@ -273,6 +274,7 @@ class SimDevice final : public Device {
  public:
   std::string arch() const override { return "sm_90"; }
   std::string cuda_version() const override { return ""; }
+  GpuLimits limits() const override { return {}; }
 
   absl::StatusOr<std::unique_ptr<Executable>> load(std::shared_ptr<const Plan> plan,
                                                    LoadOptions /*options*/) const override {
@@ -293,6 +295,8 @@ class SimDevice final : public Device {
     if (memory->address() == 0) return resource_exhausted("cannot allocate {} bytes", bytes);
     return memory;
   }
+
+  absl::Status wait() const override { return absl::OkStatus(); }
 };
 
 }  // namespace

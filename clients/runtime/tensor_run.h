@@ -1,4 +1,4 @@
-// Runs a plan once on tensors in host memory, on any device.
+// Runs a plan on tensors in host memory, on any device.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -14,15 +14,24 @@
 namespace kfuse::runtime {
 
 struct TensorRunOptions {
-  // If empty, they are read from the inputs, as deduce_symbols does.
+  // If there are none, they are read from the inputs, as deduce_symbols does.
   std::vector<int64_t> symbols;
-  // On `sim`, says how to run and receives the counters.
+  // On `sim`, this says how to run and receives the counters.
   Simulation* simulation = nullptr;
 };
 
-// Copies row-major `inputs` to the device, with the plan's strides and no more alignment than it
-// asks for, and returns row-major outputs. The plan has no external step. Where an input's strides
-// make elements share an address, those must be equal, as in gather(scatter(input)).
+// Copies `inputs` from host memory to the device, with the plan's strides and no more alignment
+// than it asks for, runs the plan, waits, and returns row-major outputs.
+//
+// `resident` are the plan's last inputs, which lie on the device already. The plan has no external
+// step. Where the plan's strides make elements of an input share an address, those must be equal.
+absl::StatusOr<std::vector<Tensor>> run_from_host(const Device& device,
+                                                  const Executable& executable,
+                                                  std::span<const TensorView> inputs,
+                                                  std::span<const TensorView> resident,
+                                                  const TensorRunOptions& options = {});
+
+// Loads the plan for one such run.
 absl::StatusOr<std::vector<Tensor>> run_on_tensors(const Device& device,
                                                    const std::shared_ptr<const Plan>& plan,
                                                    std::span<const Tensor> inputs,

@@ -23,6 +23,8 @@ struct Machine {
   int driver_version = 99'000;
   // Kernels, copies and fills are counted and do nothing, and a copy to the host gives zeros.
   bool is_null = false;
+  // The largest cluster on a GPU from sm_90 on. A MIG slice may have less than the portable size.
+  int max_cluster_blocks = 8;
 };
 
 struct Statistics {

@@ -162,6 +162,21 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
   });
 }
 
+CUresult cuOccupancyMaxPotentialClusterSize(int* blocks, CUfunction function,
+                                            const CUlaunchConfig* launch) {
+  return serve(__func__, Needs::kContext, [&](Driver& driver) {
+    KFUSE_DRIVER_TRY(finish_loading(driver, function));
+    KFUSE_DRIVER_REQUIRE(launch != nullptr && driver.current()->arch >= 90,
+                         CUDA_ERROR_INVALID_VALUE);
+    const sim::LaunchShape shape{{launch->gridDimX, launch->gridDimY, launch->gridDimZ},
+                                 {launch->blockDimX, launch->blockDimY, launch->blockDimZ}};
+    KFUSE_DRIVER_REQUIRE(
+        is_within_limits(shape) && launch->sharedMemBytes <= function->max_dynamic_shared_bytes,
+        CUDA_ERROR_INVALID_VALUE);
+    return answer(blocks, driver.machine.max_cluster_blocks);
+  });
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** parameters, void** extra) {

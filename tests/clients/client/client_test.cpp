@@ -124,15 +124,15 @@ TEST_CASE("a local entry that the runtime would refuse is replaced") {
   v1::CompileRequest as_sent = tanh_request();
   as_sent.add_plan_versions(1);
   const LocalEntry entry(value_of(read_client_settings(server.address(), {})), as_sent);
-  REQUIRE((entry.get(std::nullopt) == good));
+  REQUIRE((entry.get(std::nullopt).value().bytes == good));
 
   v1::Plan plan = value_of(open_plan(good));
   plan.clear_checksum();
   plan.set_outputs(0, 99);
   entry.put(value_of(client.capabilities()).build(), seal_plan(plan));
-  REQUIRE((entry.get(std::nullopt) != good));
+  REQUIRE((entry.get(std::nullopt).value().bytes != good));
   CHECK((value_of(client.compile(tanh_request())).plan() == good));
-  CHECK((entry.get(std::nullopt) == good));
+  CHECK((entry.get(std::nullopt).value().bytes == good));
 }
 
 TEST_CASE("a forked child is refused, and leaves its parent's connection whole") {

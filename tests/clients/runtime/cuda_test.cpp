@@ -247,6 +247,38 @@ TEST_CASE("a buffer ends where its allocation does, so that an overrun faults") 
   CHECK(statistics().fault.find("out of bounds") != std::string::npos);
 }
 
+TEST_CASE("a GPU tells its limits, and is asked about clusters once, from sm_90 on") {
+  virtual_gpu::reset({.gpus = {80, 90}});
+  CHECK(value_of(open_device("cuda:0"))->limits() == GpuLimits{108, 163 << 10, 40 << 20, 0});
+  CHECK(statistics().ptx_compiled == 0);
+  for (int time = 0; time < 2; ++time) {
+    CHECK(value_of(open_device("cuda:1"))->limits() == GpuLimits{132, 227 << 10, 50 << 20, 8});
+  }
+  CHECK(statistics().ptx_compiled == 1);
+  CHECK(statistics().live_modules == 0);
+  virtual_gpu::reset({.max_cluster_blocks = 4});
+  CHECK(value_of(open_device("cuda"))->limits().max_cluster_blocks == 4);
+}
+
+TEST_CASE("a limit that the driver does not tell is 0") {
+  virtual_gpu::reset();
+  virtual_gpu::fail("cuOccupancyMaxPotentialClusterSize", CUDA_ERROR_NOT_SUPPORTED);
+  CHECK(value_of(open_device("cuda"))->limits() == GpuLimits{132, 227 << 10, 50 << 20, 0});
+  CHECK(statistics().live_modules == 0);
+  virtual_gpu::reset({.gpus = {80}});
+  const auto device = value_of(open_device("cuda"));
+  virtual_gpu::fail("cuDeviceGetAttribute", CUDA_ERROR_INVALID_VALUE);
+  CHECK(device->limits() == GpuLimits{});
+}
+
+TEST_CASE("asking a GPU for its limits spoils no capture") {
+  const Caller caller;
+  REQUIRE(cuStreamBeginCapture(caller.stream, CU_STREAM_CAPTURE_MODE_GLOBAL) == CUDA_SUCCESS);
+  CHECK(caller.device->limits().max_cluster_blocks == 8);
+  CUgraph graph = nullptr;
+  CHECK(cuStreamEndCapture(caller.stream, &graph) == CUDA_SUCCESS);
+}
+
 TEST_CASE("a full GPU is RESOURCE_EXHAUSTED") {
   const Caller caller;
   check_error(caller.device->allocate(int64_t{1} << 40), StatusCode::kResourceExhausted,

@@ -1,10 +1,10 @@
 # Tests link these objects rather than libkfuse, because they use kfuse's protobuf messages too,
 # which a process can hold only once.
-add_library(kfuse_c_api OBJECT compile.cpp given_tensors.cpp handles.cpp model.cpp run.cpp
-  torch.cpp)
+add_library(kfuse_c_api OBJECT compile.cpp given_tensors.cpp handles.cpp messages.cpp model.cpp
+  run.cpp torch.cpp)
 target_include_directories(kfuse_c_api PUBLIC include)
 target_link_libraries(kfuse_c_api
-  PRIVATE kfuse_client kfuse_formats kfuse_options kfuse_runtime kfuse_torch)
+  PRIVATE kfuse_options kfuse_session kfuse_torch)
 target_precompile_headers(kfuse_c_api REUSE_FROM kfuse_precompiled)
 set_source_files_properties(handles.cpp PROPERTIES
   COMPILE_DEFINITIONS KFUSE_VERSION="${PROJECT_VERSION}")

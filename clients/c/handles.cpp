@@ -22,6 +22,12 @@ absl::Status give_bytes(absl::StatusOr<std::string> data, kfuse_bytes** bytes) {
   return absl::OkStatus();
 }
 
+absl::Status give_plan(absl::StatusOr<SharedPlan> received, kfuse_plan** plan) {
+  if (!received.ok()) return received.status();
+  *plan = new kfuse_plan{*std::move(received)};
+  return absl::OkStatus();
+}
+
 }  // namespace kfuse::c_api
 
 const char* kfuse_version() { return KFUSE_VERSION; }

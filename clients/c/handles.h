@@ -4,13 +4,14 @@
 #include <cxxabi.h>
 
 #include <algorithm>
-#include <cstring>
 #include <initializer_list>
 #include <memory>
 #include <new>
 #include <span>
 #include <string>
 
+#include "clients/client/client.h"
+#include "clients/client/received_plan.h"
 #include "clients/runtime/executable.h"
 #include "kfuse/kfuse.h"
 #include "support/status.h"
@@ -26,12 +27,12 @@ struct kfuse_bytes {
   std::string data;
 };
 
+struct kfuse_client {
+  std::shared_ptr<const kfuse::Client> client;
+};
+
 struct kfuse_plan {
-  std::string bytes;
-  std::shared_ptr<const kfuse::runtime::Plan> plan;
-  // How the server came by it.
-  bool cache_hit;
-  uint32_t nvrtc_compiles;
+  kfuse::SharedPlan received;
 };
 
 struct kfuse_executable {
@@ -92,19 +93,14 @@ absl::Status check_struct_size(const char* name, const Struct& value) {
   return unimplemented("`{}` sets a field that is unknown to this version of kfuse", name);
 }
 
-// A copy of a struct that has grown since it had `first_size` bytes. The fields that its maker did
-// not know are zero.
-template <typename Struct>
-absl::StatusOr<Struct> read_struct(const char* name, const Struct* given, size_t first_size) {
-  if (given->struct_size < first_size || given->struct_size >= sizeof(Struct)) {
-    KFUSE_RETURN_IF_ERROR(check_struct_size(name, *given));
-  }
-  Struct whole{};
-  std::memcpy(&whole, given, std::min(given->struct_size, sizeof(Struct)));
-  return whole;
+inline std::string_view view_of(const void* data, size_t size) {
+  return {static_cast<const char*>(data), size};
 }
 
-// Hands `data`, or its error, to the caller.
+inline std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
+
+// Each hands a result, or its error, to the caller.
 absl::Status give_bytes(absl::StatusOr<std::string> data, kfuse_bytes** bytes);
+absl::Status give_plan(absl::StatusOr<SharedPlan> received, kfuse_plan** plan);
 
 }  // namespace kfuse::c_api

@@ -75,19 +75,16 @@ struct BoundInputs {
   runtime::Binding binding;
 };
 
-absl::StatusOr<BoundInputs> bind_inputs(const runtime::Plan& plan,
-                                        const kfuse_run_arguments& arguments) {
+absl::StatusOr<BoundInputs> bind_arguments(const runtime::Plan& plan,
+                                           const kfuse_run_arguments& arguments) {
   KFUSE_RETURN_IF_ERROR(check_struct_size("arguments", arguments));
   KFUSE_RETURN_IF_ERROR(require({{"symbols", arguments.symbols, arguments.symbol_count}}));
   KFUSE_ASSIGN_OR_RETURN(
       GivenTensors inputs,
       read_tensors(plan, plan.inputs, "inputs", arguments.inputs, arguments.input_count));
-  std::vector<int64_t> symbols(arguments.symbols, arguments.symbols + arguments.symbol_count);
-  if (symbols.empty()) {
-    KFUSE_ASSIGN_OR_RETURN(symbols, deduce_symbols(plan, inputs.views));
-  }
-  KFUSE_ASSIGN_OR_RETURN(runtime::Binding binding, bind_symbols(plan, symbols));
-  KFUSE_RETURN_IF_ERROR(check_inputs(plan, binding, inputs.views));
+  KFUSE_ASSIGN_OR_RETURN(
+      runtime::Binding binding,
+      bind_inputs(plan, inputs.views, {arguments.symbols, arguments.symbol_count}));
   return BoundInputs{std::move(inputs), std::move(binding)};
 }
 
@@ -126,7 +123,7 @@ absl::Status check_no_overlap(const runtime::Plan& plan, const runtime::Binding&
 absl::Status run_checked(const runtime::Executable& executable,
                          const kfuse_run_arguments& arguments) {
   const runtime::Plan& plan = executable.plan();
-  KFUSE_ASSIGN_OR_RETURN(const BoundInputs bound, bind_inputs(plan, arguments));
+  KFUSE_ASSIGN_OR_RETURN(const BoundInputs bound, bind_arguments(plan, arguments));
   KFUSE_ASSIGN_OR_RETURN(
       const GivenTensors outputs,
       read_tensors(plan, plan.outputs, "outputs", arguments.outputs, arguments.output_count));
@@ -136,10 +133,10 @@ absl::Status run_checked(const runtime::Executable& executable,
                             bound.binding.workspace_bytes, arguments.workspace_bytes);
   }
   const runtime::RunArguments run{.symbols = bound.binding.symbols,
-                           .inputs = bound.inputs.addresses,
-                           .outputs = outputs.addresses,
-                           .workspace = reinterpret_cast<Address>(arguments.workspace),
-                           .stream = arguments.stream};
+                                  .inputs = bound.inputs.addresses,
+                                  .outputs = outputs.addresses,
+                                  .workspace = reinterpret_cast<Address>(arguments.workspace),
+                                  .stream = arguments.stream};
   KFUSE_RETURN_IF_ERROR(check_no_overlap(plan, bound.binding, run));
   return run_with(executable, run, arguments.framework);
 }
@@ -148,7 +145,7 @@ absl::Status load_plan(const kfuse_plan* plan, const char* device, runtime::Load
                        kfuse_executable** executable) {
   KFUSE_RETURN_IF_ERROR(require({{"plan", plan}, {"device", device}, {"executable", executable}}));
   KFUSE_ASSIGN_OR_RETURN(const auto opened, runtime::open_device(device));
-  KFUSE_ASSIGN_OR_RETURN(auto loaded, opened->load(plan->plan, options));
+  KFUSE_ASSIGN_OR_RETURN(auto loaded, opened->load(plan->received->plan, options));
   *executable = new kfuse_executable{std::move(loaded)};
   return absl::OkStatus();
 }
@@ -192,7 +189,7 @@ kfuse_error* kfuse_plan_evaluate(const kfuse_plan* plan, const int64_t* symbols,
   return guarded([&] {
     KFUSE_RETURN_IF_ERROR(require(
         {{"plan", plan}, {"symbols", symbols, symbol_count}, {"sizes", sizes, size_count}}));
-    return evaluate_sizes(*plan->plan, {symbols, symbol_count}, {sizes, size_count});
+    return evaluate_sizes(*plan->received->plan, {symbols, symbol_count}, {sizes, size_count});
   });
 }
 
@@ -200,7 +197,8 @@ kfuse_error* kfuse_plan_workspace_bytes(const kfuse_plan* plan,
                                         const kfuse_run_arguments* arguments, size_t* bytes) {
   return guarded([&] {
     KFUSE_RETURN_IF_ERROR(require({{"plan", plan}, {"arguments", arguments}, {"bytes", bytes}}));
-    KFUSE_ASSIGN_OR_RETURN(const BoundInputs bound, bind_inputs(*plan->plan, *arguments));
+    KFUSE_ASSIGN_OR_RETURN(const BoundInputs bound,
+                           bind_arguments(*plan->received->plan, *arguments));
     *bytes = bound.binding.workspace_bytes;
     return absl::OkStatus();
   });

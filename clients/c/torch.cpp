@@ -34,7 +34,7 @@ KFUSE_API kfuse_error* kfuse_torch_program_create(const kfuse_plan* plan,
                                                   const kfuse_executable* executable,
                                                   const char* interface, torch::Program** program) {
   return guarded([&] {
-    KFUSE_ASSIGN_OR_RETURN(v1::Plan message, open_plan(plan->bytes));
+    KFUSE_ASSIGN_OR_RETURN(v1::Plan message, open_plan(plan->received->bytes));
     KFUSE_ASSIGN_OR_RETURN(auto made,
                            torch::make_program(*executable->executable, std::move(message),
                                                nlohmann::json::parse(interface)));

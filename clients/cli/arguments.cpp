@@ -142,10 +142,15 @@ absl::StatusOr<Arguments> gather_arguments(const Signature& signature,
   KFUSE_ASSIGN_OR_RETURN(arguments.symbols, symbol_values(signature, given, flags));
   KFUSE_ASSIGN_OR_RETURN(const auto layouts, signature.layouts(arguments.symbols));
   for (size_t k = 0; k < given.size(); ++k) {
+    const Signature::Input& input = signature.inputs[k];
+    if (!given[k] && input.is_shaping && !is_float(layouts[k].dtype)) {
+      return invalid_argument(
+          "input {} sets a shape or an axis, so it cannot be random: give it with --input",
+          quote(input.name));
+    }
     absl::StatusOr<Tensor> tensor = given[k] ? fitted(*std::move(given[k]), layouts[k])
                                              : random_tensor(layouts[k], engine_for(flags.seed, k));
-    if (!tensor.ok())
-      return with_context(tensor.status(), "input " + quote(signature.inputs[k].name));
+    if (!tensor.ok()) return with_context(tensor.status(), "input " + quote(input.name));
     arguments.inputs.push_back(*std::move(tensor));
   }
   return arguments;

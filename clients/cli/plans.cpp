@@ -6,8 +6,9 @@
 
 #include "clients/cli/commands.h"
 #include "clients/client/client.h"
+#include "clients/client/received_plan.h"
 #include "clients/formats/model.h"
-#include "kfuse/v1/service.pb.h"
+#include "kfuse/v1/plan.pb.h"
 #include "proto/plan_format.h"
 #include "support/files.h"
 #include "support/status.h"
@@ -29,27 +30,32 @@ absl::Status emit_kernels(const v1::Plan& plan, const std::filesystem::path& fol
 }
 
 absl::Status deliver(const ReceivedPlan& plan, const Flags& flags) {
-  if (!flags.emit_dir.empty()) KFUSE_RETURN_IF_ERROR(emit_kernels(plan.message, flags.emit_dir));
-  if (!flags.plan_file.empty()) {
-    KFUSE_RETURN_IF_ERROR(write_file(flags.plan_file, plan.bytes));
+  if (!flags.emit_dir.empty()) {
+    KFUSE_ASSIGN_OR_RETURN(const v1::Plan message, open_plan(plan.bytes));
+    KFUSE_RETURN_IF_ERROR(emit_kernels(message, flags.emit_dir));
   }
-  fmt::print("{}", flags.json ? plan.to_json().dump(2) + "\n" : plan.to_text());
+  if (!flags.plan_file.empty()) KFUSE_RETURN_IF_ERROR(write_file(flags.plan_file, plan.bytes));
+  KFUSE_ASSIGN_OR_RETURN(const nlohmann::ordered_json summary, plan.summary());
+  fmt::print("{}", flags.json ? summary.dump(2) + "\n" : summary_text(summary));
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<ReceivedPlan> ReceivedPlan::open(std::string bytes) {
-  KFUSE_ASSIGN_OR_RETURN(v1::Plan message, open_plan(bytes));
-  return ReceivedPlan{std::move(bytes), std::move(message)};
+v1::CompileRequest request_from(const Flags& flags) {
+  v1::CompileRequest request;
+  request.set_arch(flags.arch);
+  request.set_cuda_version(flags.cuda_version);
+  request.mutable_places()->Assign(flags.places.begin(), flags.places.end());
+  if (v1::Numerics numerics{};
+      v1::Numerics_Parse(absl::AsciiStrToUpper(flags.numerics), &numerics)) {
+    request.set_numerics(numerics);
+  }
+  return request;
 }
 
-nlohmann::ordered_json ReceivedPlan::to_json() const {
-  return summary_json(message, cache_hit, nvrtc_compiles);
-}
-
-std::string ReceivedPlan::to_text() const {
-  const nlohmann::ordered_json summary = to_json();
+std::string summary_text(const nlohmann::ordered_json& summary) {
+  const auto word = [](const nlohmann::ordered_json& text) { return text.get<std::string>(); };
   std::vector<std::string> steps;
   for (const auto& entry : summary["steps"].items()) {
     if (entry.value() != 0)
@@ -57,49 +63,32 @@ std::string ReceivedPlan::to_text() const {
   }
   std::string text =
       fmt::format("key     {}\narch    {}\ncache   {}, {} compiled by NVRTC\nsteps   {}\n",
-                  message.key(), message.arch(), cache_hit ? "hit" : "miss", nvrtc_compiles,
+                  word(summary["key"]), word(summary["arch"]), word(summary["cache"]),
+                  summary["nvrtc_compiles"].dump(),
                   steps.empty() ? "none" : fmt::to_string(fmt::join(steps, ", ")));
-  for (const v1::Kernel& kernel : message.kernels()) {
+  for (const nlohmann::ordered_json& kernel : summary["kernels"]) {
     text += fmt::format("kernel  {}: {} registers, {} bytes spilled, {} bytes shared\n",
-                        quote(kernel.name()), kernel.registers(), kernel.spill_bytes(),
-                        kernel.shared_bytes());
+                        quote(word(kernel["name"])), kernel["registers"].dump(),
+                        kernel["spill_bytes"].dump(), kernel["shared_bytes"].dump());
   }
   return text;
 }
 
-absl::StatusOr<ReceivedPlan> compile_graph(const v1::Graph& graph, const Flags& flags,
-                                           const std::string& arch,
-                                           const std::string& cuda_version) {
-  v1::CompileRequest request;
-  *request.mutable_graph() = graph;
-  request.set_arch(flags.arch.empty() ? arch : flags.arch);
-  request.set_cuda_version(flags.cuda_version.empty() ? cuda_version : flags.cuda_version);
-  request.mutable_places()->Assign(flags.places.begin(), flags.places.end());
-  if (v1::Numerics numerics{};
-      v1::Numerics_Parse(absl::AsciiStrToUpper(flags.numerics), &numerics)) {
-    request.set_numerics(numerics);
-  }
+absl::Status compile_command(const Flags& flags) {
+  KFUSE_ASSIGN_OR_RETURN(formats::Model model, formats::read_model(flags.file));
+  v1::CompileRequest request = request_from(flags);
+  if (request.arch().empty()) request.set_arch(kDefaultArch);
+  *request.mutable_graph() = std::move(model.graph);
   KFUSE_ASSIGN_OR_RETURN(v1::CompileResponse response,
                          Client(flags.server).compile(std::move(request)));
-  KFUSE_ASSIGN_OR_RETURN(ReceivedPlan plan,
-                         ReceivedPlan::open(std::move(*response.mutable_plan())));
-  plan.cache_hit = response.cache_hit();
-  plan.nvrtc_compiles = response.nvrtc_compiles();
-  return plan;
-}
-
-absl::Status compile_command(const Flags& flags) {
-  KFUSE_ASSIGN_OR_RETURN(const std::string bytes, read_file(flags.file));
-  KFUSE_ASSIGN_OR_RETURN(const formats::Model model, formats::parse_model(bytes, flags.file));
-  KFUSE_ASSIGN_OR_RETURN(const ReceivedPlan plan,
-                         compile_graph(model.graph, flags, kDefaultArch, ""));
-  return deliver(plan, flags);
+  KFUSE_ASSIGN_OR_RETURN(const SharedPlan plan, receive_plan(std::move(response)));
+  return deliver(*plan, flags);
 }
 
 absl::Status fetch_command(const Flags& flags) {
   KFUSE_ASSIGN_OR_RETURN(std::string bytes, Client(flags.server).fetch(flags.key));
-  KFUSE_ASSIGN_OR_RETURN(const ReceivedPlan plan, ReceivedPlan::open(std::move(bytes)));
-  return deliver(plan, flags);
+  KFUSE_ASSIGN_OR_RETURN(const SharedPlan plan, receive_plan(std::move(bytes)));
+  return deliver(*plan, flags);
 }
 
 }  // namespace kfuse::cli

@@ -1,33 +1,18 @@
-// Gets plans from a server, and describes them.
+// Words a request for a plan, and describes the plan.
 #pragma once
-
-#include <absl/status/statusor.h>
 
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
 #include "clients/cli/flags.h"
-#include "kfuse/v1/plan.pb.h"
+#include "kfuse/v1/service.pb.h"
 
 namespace kfuse::cli {
 
-struct ReceivedPlan {
-  std::string bytes;
-  v1::Plan message;
-  // A plan that was fetched, or read from a file, is a hit: nothing was compiled for it.
-  bool cache_hit = true;
-  uint32_t nvrtc_compiles = 0;
+// What the flags say of a request. It has no graph yet, and an architecture only if they name one.
+v1::CompileRequest request_from(const Flags& flags);
 
-  static absl::StatusOr<ReceivedPlan> open(std::string bytes);
-
-  nlohmann::ordered_json to_json() const;
-  // A few lines, each ended.
-  std::string to_text() const;
-};
-
-// `arch` and `cuda_version` serve where the flags give none.
-absl::StatusOr<ReceivedPlan> compile_graph(const v1::Graph& graph, const Flags& flags,
-                                           const std::string& arch,
-                                           const std::string& cuda_version);
+// A plan's summary as a few lines, each of which ends with a newline.
+std::string summary_text(const nlohmann::ordered_json& summary);
 
 }  // namespace kfuse::cli

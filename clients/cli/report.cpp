@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "clients/cli/plans.h"
 #include "support/status.h"
 
 namespace kfuse::cli {
@@ -68,7 +69,7 @@ std::string first_elements(const Tensor& tensor) {
 }  // namespace
 
 std::string to_json_text(const RunReport& report) {
-  Json json = report.plan ? report.plan->to_json() : Json::object();
+  Json json = report.summary.value_or(Json::object());
   json["device"] = report.device;
   json["checked"] = report.checked;
   json["outputs"] = Json::array();
@@ -82,7 +83,7 @@ std::string to_json_text(const RunReport& report) {
 }
 
 std::string to_text(const RunReport& report) {
-  std::string text = report.plan ? report.plan->to_text() : "";
+  std::string text = report.summary ? summary_text(*report.summary) : "";
   text += fmt::format("device  {}\n", report.device);
   if (report.counters) {
     const sim::Traffic total = total_traffic(report.counters->totals);

@@ -1,11 +1,11 @@
 // What `kfuse run` prints.
 #pragma once
 
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "clients/cli/plans.h"
 #include "clients/cli/signature.h"
 #include "clients/runtime/sim_device.h"
 #include "support/tensor.h"
@@ -23,8 +23,8 @@ struct RunReport {
   std::string device;
   Signature signature;
   std::vector<Tensor> outputs;
-  std::optional<ReceivedPlan> plan;     // `host` has no plan.
-  std::optional<SimCounters> counters;  // Only `sim` counts.
+  std::optional<nlohmann::ordered_json> summary;  // `host` has no plan to summarise.
+  std::optional<SimCounters> counters;            // Only `sim` counts.
   bool checked = false;
 };
 

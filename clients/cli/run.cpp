@@ -1,10 +1,12 @@
 // `kfuse run`: takes a graph or a plan, and runs it on a device or on the host.
 #include "clients/cli/arguments.h"
 #include "clients/cli/commands.h"
+#include "clients/cli/plans.h"
 #include "clients/cli/report.h"
 #include "clients/formats/npy.h"
-#include "clients/runtime/tensor_run.h"
+#include "clients/session/session.h"
 #include "compiler/dialects/convert.h"
+#include "compiler/dialects/unnamed_sizes.h"
 #include "compiler/reference/evaluate.h"
 #include "support/files.h"
 #include "support/matches.h"
@@ -12,8 +14,6 @@
 
 namespace kfuse::cli {
 namespace {
-
-using PlanPtr = std::shared_ptr<const runtime::Plan>;
 
 absl::StatusOr<std::unique_ptr<runtime::Device>> chosen_device(const Flags& flags) {
   auto device = runtime::open_device(flags.device);
@@ -23,31 +23,53 @@ absl::StatusOr<std::unique_ptr<runtime::Device>> chosen_device(const Flags& flag
       fmt::format("{}; --device sim and --device host need no GPU", message_of(device.status())));
 }
 
-absl::StatusOr<std::vector<Tensor>> run_on_host(const v1::Graph& message,
-                                                const Arguments& arguments, Precision precision) {
-  KFUSE_ASSIGN_OR_RETURN(const SourceGraph source, read_graph(message));
-  KFUSE_ASSIGN_OR_RETURN(const Graph graph, convert(source));
-  return evaluate_graph(graph, arguments.inputs, arguments.symbols, precision);
+// The unfused graph that the host evaluates, specialised as a session's is.
+absl::StatusOr<Graph> graph_for_host(const formats::Model& model, const Arguments& arguments) {
+  const runtime::HostViews inputs(arguments.inputs);
+  KFUSE_ASSIGN_OR_RETURN(const RunFacts facts, facts_of(model, inputs.views(), arguments.symbols));
+  Graph graph;
+  const auto convert_here = [&](const v1::Graph& message) {
+    KFUSE_ASSIGN_OR_RETURN(const SourceGraph source, read_graph(message));
+    KFUSE_ASSIGN_OR_RETURN(graph, convert(source));
+    return absl::OkStatus();
+  };
+  KFUSE_RETURN_IF_ERROR(compile_most_general(model.graph, facts, convert_here).status());
+  return graph;
 }
 
-absl::Status run_on_device(const runtime::Device& device, const PlanPtr& plan,
-                           const Arguments& arguments, RunReport& report) {
-  runtime::Simulation simulation;
-  KFUSE_ASSIGN_OR_RETURN(report.outputs, runtime::run_on_tensors(device, plan, arguments.inputs,
-                                                                 {arguments.symbols, &simulation}));
+absl::Status report_plan(const ReceivedPlan& received, const runtime::Simulation& simulation,
+                         RunReport& report) {
+  KFUSE_ASSIGN_OR_RETURN(report.summary, received.summary());
   if (report.device != "sim") return absl::OkStatus();
+  const runtime::Plan& plan = *received.plan;
   SimCounters& counters = report.counters.emplace(SimCounters{simulation.counters});
-  for (const runtime::BufferId id : plan->inputs) counters.inputs.push_back(simulation.traffic[id]);
-  for (const runtime::BufferId id : plan->outputs)
+  for (const runtime::BufferId id : plan.inputs) counters.inputs.push_back(simulation.traffic[id]);
+  for (const runtime::BufferId id : plan.outputs) {
     counters.outputs.push_back(simulation.traffic[id]);
+  }
   return absl::OkStatus();
 }
 
-absl::Status check_against_host(const v1::Graph& graph, const Arguments& arguments,
-                                RunReport& report) {
-  KFUSE_ASSIGN_OR_RETURN(const auto reference,
-                         run_on_host(graph, arguments, Precision::kAsWritten));
-  KFUSE_ASSIGN_OR_RETURN(const auto truth, run_on_host(graph, arguments, Precision::kFloat64));
+absl::Status run_in_session(formats::Model model, const Arguments& arguments, const Flags& flags,
+                            RunReport& report) {
+  runtime::Simulation simulation;
+  runtime::TensorRunOptions options{.simulation = &simulation};
+  // The arguments have only the unnamed sizes that differ, and the inputs show them all.
+  if (!model.graph.unnamed_sizes()) options.symbols = arguments.symbols;
+  KFUSE_ASSIGN_OR_RETURN(auto device, chosen_device(flags));
+  Session session(std::move(model), std::move(device), std::make_shared<Client>(flags.server),
+                  request_from(flags));
+  const runtime::HostViews inputs(arguments.inputs);
+  KFUSE_ASSIGN_OR_RETURN(report.outputs, session.run(inputs.views(), options));
+  KFUSE_ASSIGN_OR_RETURN(const SharedPlan plan, session.plan_for(inputs.views(), options.symbols));
+  return report_plan(*plan, simulation, report);
+}
+
+absl::Status check_against_host(const Graph& graph, const Arguments& arguments, RunReport& report) {
+  const auto& [symbols, inputs] = arguments;
+  KFUSE_ASSIGN_OR_RETURN(const auto reference, evaluate_graph(graph, inputs, symbols));
+  KFUSE_ASSIGN_OR_RETURN(const auto truth,
+                         evaluate_graph(graph, inputs, symbols, Precision::kFloat64));
   for (size_t k = 0; k < reference.size(); ++k) {
     KFUSE_RETURN_IF_ERROR(with_context(
         check_matches(report.outputs[k], reference[k], truth[k]),
@@ -57,59 +79,54 @@ absl::Status check_against_host(const v1::Graph& graph, const Arguments& argumen
   return absl::OkStatus();
 }
 
-// A graph may be right only for some sizes, as where an image is halved, doubled and added to
-// itself. It is then compiled for those of this run.
-void fix_symbols_if_refused(v1::Graph& graph, std::span<const int64_t> values) {
-  if (values.empty()) return;
-  const absl::StatusOr<SourceGraph> source = read_graph(graph);
-  if (!source.ok() || !absl::IsUnimplemented(convert_each_op(*source).status())) return;
-  for (int k = 0; k < graph.symbols_size(); ++k) {
-    graph.mutable_symbols(k)->set_min(values[k]);
-    graph.mutable_symbols(k)->set_max(values[k]);
-  }
-}
-
 absl::StatusOr<RunReport> run_model(formats::Model model, const Flags& flags) {
+  // Random inputs must have equal sizes where the ops need that, which a server does not tell.
+  formats::Model unified = model;
+  KFUSE_RETURN_IF_ERROR(unify_unnamed_sizes(unified.graph));
   RunReport report{flags.device};
-  KFUSE_ASSIGN_OR_RETURN(report.signature, signature_of(model.graph));
+  KFUSE_ASSIGN_OR_RETURN(report.signature, signature_of(unified));
   KFUSE_ASSIGN_OR_RETURN(const Arguments arguments,
                          gather_arguments(report.signature, model.weights, flags));
-  fix_symbols_if_refused(model.graph, arguments.symbols);
-  if (flags.device == "host") {
+  // The weights are among the arguments now, since --input may replace one.
+  model.weights.clear();
+  unified.weights.clear();
+
+  const bool is_on_host = flags.device == "host";
+  if (!is_on_host)
+    KFUSE_RETURN_IF_ERROR(run_in_session(std::move(model), arguments, flags, report));
+  if (!is_on_host && !flags.check) return report;
+  KFUSE_ASSIGN_OR_RETURN(const Graph graph, graph_for_host(unified, arguments));
+  if (is_on_host) {
     KFUSE_ASSIGN_OR_RETURN(report.outputs,
-                           run_on_host(model.graph, arguments, Precision::kAsWritten));
-  } else {
-    KFUSE_ASSIGN_OR_RETURN(const auto device, chosen_device(flags));
-    KFUSE_ASSIGN_OR_RETURN(
-        report.plan, compile_graph(model.graph, flags, device->arch(), device->cuda_version()));
-    KFUSE_ASSIGN_OR_RETURN(const PlanPtr plan, runtime::Plan::open(report.plan->bytes));
-    KFUSE_RETURN_IF_ERROR(run_on_device(*device, plan, arguments, report));
+                           evaluate_graph(graph, arguments.inputs, arguments.symbols));
   }
-  if (flags.check) KFUSE_RETURN_IF_ERROR(check_against_host(model.graph, arguments, report));
+  if (flags.check) KFUSE_RETURN_IF_ERROR(check_against_host(graph, arguments, report));
   return report;
 }
 
-absl::StatusOr<RunReport> run_plan(ReceivedPlan received, const Flags& flags) {
+absl::StatusOr<RunReport> run_plan(const ReceivedPlan& received, const Flags& flags) {
   if (flags.device == "host" || flags.check || !flags.arch.empty() || !flags.numerics.empty() ||
       !flags.places.empty() || !flags.cuda_version.empty()) {
     return invalid_argument(
         "--device host, --check, --arch, --cuda-version, --numerics and --places need a graph, not "
         "a plan");
   }
-  KFUSE_ASSIGN_OR_RETURN(const PlanPtr plan, runtime::Plan::open(received.bytes));
-  RunReport report{
-      .device = flags.device, .signature = signature_of(plan), .plan = std::move(received)};
+  RunReport report{.device = flags.device, .signature = signature_of(received.plan)};
   KFUSE_ASSIGN_OR_RETURN(const Arguments arguments, gather_arguments(report.signature, {}, flags));
   KFUSE_ASSIGN_OR_RETURN(const auto device, chosen_device(flags));
-  KFUSE_RETURN_IF_ERROR(run_on_device(*device, plan, arguments, report));
+  runtime::Simulation simulation;
+  KFUSE_ASSIGN_OR_RETURN(report.outputs,
+                         runtime::run_on_tensors(*device, received.plan, arguments.inputs,
+                                                 {arguments.symbols, &simulation}));
+  KFUSE_RETURN_IF_ERROR(report_plan(received, simulation, report));
   return report;
 }
 
 // A plan is known by its checksum, whatever its file is called.
 absl::StatusOr<RunReport> run_file(const Flags& flags) {
   KFUSE_ASSIGN_OR_RETURN(const std::string bytes, read_file(flags.file));
-  absl::StatusOr<ReceivedPlan> plan = ReceivedPlan::open(bytes);
-  if (plan.ok()) return run_plan(*std::move(plan), flags);
+  const absl::StatusOr<SharedPlan> plan = receive_plan(bytes);
+  if (plan.ok()) return run_plan(**plan, flags);
   if (!absl::IsDataLoss(plan.status()))
     return with_context(plan.status(), quote(flags.file.native()));
   if (!formats::has_model_extension(flags.file)) {

@@ -46,7 +46,8 @@ absl::StatusOr<Layouts> plan_layouts(const runtime::Plan& plan, std::span<const 
 
 }  // namespace
 
-absl::StatusOr<Signature> signature_of(const v1::Graph& graph) {
+absl::StatusOr<Signature> signature_of(const formats::Model& model) {
+  const v1::Graph& graph = model.graph;
   KFUSE_ASSIGN_OR_RETURN(SourceGraph source, read_graph(graph));
   Signature signature;
   for (int k = 0; k < graph.symbols_size(); ++k) {
@@ -56,6 +57,7 @@ absl::StatusOr<Signature> signature_of(const v1::Graph& graph) {
   for (int k = 0; k < graph.inputs_size(); ++k) {
     Signature::Input& input = signature.inputs.emplace_back();
     input.name = graph.inputs(k).name();
+    input.is_shaping = model.shaping_inputs.contains(input.name);
     for (const Expr& size : source.inputs[k].type.shape) {
       input.axis_symbols.push_back(bare_symbol(size));
     }

@@ -10,12 +10,9 @@
 #include <string>
 #include <vector>
 
+#include "clients/formats/model.h"
 #include "clients/runtime/layout.h"
 #include "clients/runtime/plan.h"
-
-namespace kfuse::v1 {
-class Graph;
-}
 
 namespace kfuse::cli {
 
@@ -28,16 +25,19 @@ struct Signature {
     std::string name;
     // For each axis, the position of the symbol that is its size, if one is.
     std::vector<std::optional<size_t>> axis_symbols;
+    // Whether the input's values set a shape or an axis.
+    bool is_shaping = false;
   };
 
   std::vector<Symbol> symbols;
   std::vector<Input> inputs;
   std::vector<std::string> outputs;
   // Each input's layout, for a value of each symbol within its range.
-  std::function<absl::StatusOr<std::vector<runtime::TensorLayout>>(std::span<const int64_t>)> layouts;
+  std::function<absl::StatusOr<std::vector<runtime::TensorLayout>>(std::span<const int64_t>)>
+      layouts;
 };
 
-absl::StatusOr<Signature> signature_of(const v1::Graph& graph);
+absl::StatusOr<Signature> signature_of(const formats::Model& model);
 
 // A plan has no names, so they are symbol0, input0, output0 and so on.
 Signature signature_of(const std::shared_ptr<const runtime::Plan>& plan);

@@ -8,6 +8,7 @@
 
 #include "clients/formats/onnx_functions.h"
 #include "clients/formats/onnx_names.h"
+#include "clients/formats/onnx_opsets.h"
 #include "clients/formats/onnx_parts.h"
 #include "clients/formats/onnx_tensor.h"
 #include "compiler/source/size_parser.h"
@@ -50,8 +51,8 @@ class OnnxReader {
       return unimplemented("sparse initializers are not supported");
     }
     graph().set_format_version(kFirstGraphFormat);
-    (*graph().mutable_dialect_versions())["onnx"] = opset;
     KFUSE_ASSIGN_OR_RETURN(const NeededParts parts, needed_parts(source_));
+    (*graph().mutable_dialect_versions())["onnx"] = readable_opset(opset, parts.nodes);
     KFUSE_RETURN_IF_ERROR(add_inputs());
     model_.shaping_inputs = parts.shaping_inputs;
     KFUSE_RETURN_IF_ERROR(add_initializers(parts));

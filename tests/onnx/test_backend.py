@@ -5,11 +5,37 @@ import onnx
 import onnxruntime
 import pytest
 
-import kfuse
+from kfuse import Client, Error
 from kfuse.onnx import Backend
+from tests.clients.client.replicas import Replica
 from tests.onnx.models import parse_model
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+class CountingClient(Client):
+    """Counts the plans that a replica has given it."""
+
+    def __init__(self, replica):
+        super().__init__(replica.address)
+        self._calls = replica.calls
+
+    @property
+    def compiles(self):
+        return sum(call.method == "Compile" and call.response is not None for call in self._calls)
+
+
+@pytest.fixture
+def client(kfuse):
+    with Replica(kfuse.environment["KFUSE_SERVER"]) as replica:
+        yield CountingClient(replica)
+
+
+def test_a_model_of_fixed_sizes_is_compiled_as_it_is_prepared(client):
+    prepared = Backend.prepare(parse_model("(float[3, 4] x) => (y) { y = Neg(x) }"), client=client)
+    assert client.compiles == 1
+    np.testing.assert_array_equal(prepared.run(X)[0], -X)
+    assert client.compiles == 1
 
 
 def test_one_plan_serves_all_sizes_indices_and_scalars(client):
@@ -19,7 +45,6 @@ def test_one_plan_serves_all_sizes_indices_and_scalars(client):
             picked = Gather(x, rows)  scaled = Mul(picked, factor)  y = Add(scaled, bias) }"""
     )
     prepared = Backend.prepare(model, client=client)
-    assert client.compiles == 1
     for x, rows, factor in [(X, [2, 0], 2), (X[:2], [1], 3), (X[:, ::-1], [0, 0, -1], 4)]:
         inputs = {"factor": np.float32(factor), "rows": np.array(rows), "x": x}
         outputs = prepared.run(inputs)
@@ -38,9 +63,9 @@ def test_it_compiles_once_for_each_value_that_sets_an_axis(client):
         (y,) = prepared.run([x, np.array([axis + 1])])
         np.testing.assert_array_equal(y, x.sum(axis, keepdims=True), strict=True)
     assert client.compiles == 2
-    with pytest.raises(kfuse.Error, match="axis 6 is out of range"):
+    with pytest.raises(Error, match="axis 6 is out of range"):
         prepared.run([X, np.array([7])])
-    with pytest.raises(kfuse.Error, match="'given' is int32, not int64"):
+    with pytest.raises(Error, match='"given": its dtype is i32, and the model needs i64'):
         prepared.run([X, np.array([1], np.int32)])
 
 
@@ -58,7 +83,7 @@ def test_it_compiles_for_the_sizes_where_no_plan_serves_all(client):
     for z in (X + 1, X + 2, X[:1]):
         np.testing.assert_array_equal(prepared.run([X, z])[0], X - z, strict=True)
     assert client.compiles == 2
-    with pytest.raises(kfuse.Error, match="do not match"):
+    with pytest.raises(Error, match="do not match"):
         prepared.run([X, X[:2]])
 
 
@@ -99,7 +124,7 @@ def test_one_node_runs_at_the_opset_asked_for():
 def test_what_cannot_compile_is_refused_at_once(graph, opset, cause):
     model = parse_model(graph, opset)
     assert not Backend.is_compatible(model)
-    with pytest.raises(kfuse.Error, match=cause):
+    with pytest.raises(Error, match=cause):
         Backend.prepare(model)
 
 
@@ -116,5 +141,5 @@ def test_wrong_arguments_are_named():
     for inputs in ([X, X], {"z": X}):
         with pytest.raises(TypeError, match=r"takes the inputs \['x'\]"):
             Backend.run_model(model, inputs)
-    with pytest.raises(kfuse.Error, match="f64"):
+    with pytest.raises(Error, match="f64"):
         Backend.run_model(model, [X.astype(np.float64)])

@@ -61,7 +61,7 @@ def test_the_server_keeps_serving_and_stores_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("node", "opset", "cause", "code"),
     [
-        ("Neg(x)", 10, "opset 10", UNSUPPORTED),
+        ("Neg(x)", 5, "opset 5", UNSUPPORTED),
         ("Neg(x)", 99, "opset 99", UNSUPPORTED),
         ("Add(x)", 18, "input 1 is missing", INVALID),
         ("Add(x, x, x)", 18, "at most 2", INVALID),

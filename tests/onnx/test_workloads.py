@@ -124,10 +124,11 @@ def test_weights_and_dynamic_sizes(kfuse, tmp_path, exporter):
         run_and_compare(kfuse, path, module, [torch.randn(*sizes, 512)], "sim")
         for sizes in ((3, 5), (1, 1), (0, 4), (2, 0), (1, 33))
     ]
-    keys = {report["key"] for report in reports}
-    assert len(keys) == 1
+    # The last length counts as another hint than the others.
+    assert len({report["key"] for report in reports[:-1]}) == 1
 
     if exporter == "dynamo":
+        key = kfuse.json("compile", path)["key"]
         (tmp_path / "model.onnx.data").unlink()
-        assert {kfuse.json("compile", path)["key"]} == keys
+        assert kfuse.json("compile", path)["key"] == key
         assert "model.onnx.data" in kfuse.error("run", path, "--device", "host")

@@ -199,7 +199,7 @@ def test_one_plan_serves_every_batch_size(kfuse):
     for batch in (0, 1, 19):
         g, w = random(batch, 8), random(8, seed=1)
         program = Program()
-        program.message["symbols"] = [{"name": "batch"}]
+        program.message["symbols"] = [{"name": "batch", "hint": 16}]
         seed = program.input(g, ["batch", 8])
         arguments = {"X": seed, "Y": program.input(w), "Out@GRAD": seed}
         (dx, dw), report = program.run(

@@ -54,6 +54,7 @@ def block(x, w):
 @pytest.mark.cuda_path
 def test_a_hit_gives_the_same_values_gradients_and_reports(traces, dynamic):
     reports = []
+    # The record keeps its hints, though these rows would count as another.
     for rows in (5, 7 if dynamic else 5):
         restart()
         assert_gradients_like_the_cpu(block, randn(rows, 8), randn(8, 4), dynamic=dynamic)

@@ -2,14 +2,12 @@
 
 import ctypes
 import os
-import threading
-from concurrent.futures import Future
 from typing import Any
 
 from kfuse import _native
 from kfuse._graph import Graph
 from kfuse._native import Error, library
-from kfuse._plan import Plan
+from kfuse._plan import Plan, await_plan
 from kfuse._programs import nvrtc_path, server_path
 
 # In the order of kfuse.v1.Numerics.
@@ -76,37 +74,30 @@ class Client:
         """
         if not isinstance(graph, Graph):
             raise TypeError(f"graph is a kfuse.Graph, not a {type(graph).__name__}")
-        if numerics not in NUMERICS:
-            raise ValueError(f"numerics is one of {NUMERICS}, not {numerics!r}")
-        options = _native.CompileOptions(
-            ctypes.sizeof(_native.CompileOptions),
-            arch.encode(),
-            _native.FORMAT_JSON,
-            NUMERICS.index(numerics),
-            places.encode(),
-            cuda_version.encode(),
-        )
-        call = library().kfuse_client_compile, self._handle, graph._json, len(graph._json), options
-        return self._await_plan(*call)
+        options = compile_options(numerics, places, arch=arch, cuda_version=cuda_version)
+        return self._compile(graph, options)
 
     def fetch(self, key: str) -> Plan:
         """A plan from the server's cache, by the key in its summary."""
-        return self._await_plan(library().kfuse_client_fetch, self._handle, key.encode())
+        return await_plan(self, library().kfuse_client_fetch, self._handle, key.encode())
 
     def capabilities(self) -> dict[str, Any]:
         """The server's version, and the architectures and ops that it compiles."""
         return _native.call_for_json(library().kfuse_client_capabilities, self._handle)
 
-    def _await_plan(self, *call: Any) -> Plan:
-        """Calls on another thread, since Python heeds Ctrl-C only outside native code."""
-        plan: Future[Plan] = Future()
+    def _compile(self, graph: Graph, options: _native.CompileOptions) -> Plan:
+        call = library().kfuse_client_compile, self._handle, graph._json, len(graph._json), options
+        return await_plan(self, *call)
 
-        # Its argument keeps the client alive, should the caller have gone.
-        def run(_client: Client) -> None:
-            try:
-                plan.set_result(Plan(_native.call_for_handle(*call)))
-            except Exception as error:
-                plan.set_exception(error)
 
-        threading.Thread(target=run, args=[self], daemon=True).start()
-        return plan.result()
+def compile_options(numerics: str, places: str, **target: str) -> _native.CompileOptions:
+    """`target` is a `device`, or else an `arch` and a `cuda_version`."""
+    if numerics not in NUMERICS:
+        raise ValueError(f"numerics is one of {NUMERICS}, not {numerics!r}")
+    return _native.CompileOptions(
+        ctypes.sizeof(_native.CompileOptions),
+        format=_native.FORMAT_JSON,
+        numerics=NUMERICS.index(numerics),
+        places=places.encode(),
+        **{name: text.encode() for name, text in target.items()},
+    )

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Sequence
+import threading
 from ctypes import c_void_p
 from typing import TYPE_CHECKING, Any
 
 from kfuse import _native
-from kfuse._client import Client
+from kfuse._client import Client, compile_options
 from kfuse._graph import Graph
-from kfuse._native import Error, library
-from kfuse._plan import Plan, arch_of, cuda_version_of
+from kfuse._native import library
+from kfuse._plan import Plan, await_plan
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
-
-Shapes = Sequence[tuple[int, ...]]
 
 
 class Model:
@@ -37,12 +35,15 @@ class Model:
         numerics: str = "default",
         places: str = "",
     ) -> None:
-        self._handle = _native.call_for_handle(library().kfuse_model_open, os.fsencode(path))
+        self._handle = self._open(path)
         _native.destroy_with(self, library().kfuse_model_destroy, self._handle)
-        self._device = device or os.environ.get("KFUSE_DEVICE") or "cuda"
         self._client = client or Client()
-        self._options = (numerics, places)
-        self._session: _Session | None = None
+        device = device or os.environ.get("KFUSE_DEVICE") or "cuda"
+        self._options = compile_options(numerics, places, device=device)
+        self._lock = threading.Lock()
+        self._opened_session: c_void_p | None = None
+        # What the last run's plan may depend on.
+        self._last_signature: list[object] | None = None
 
         self._message = _native.call_for_json(
             library().kfuse_model_graph, self._handle, _native.FORMAT_JSON
@@ -51,16 +52,19 @@ class Model:
         # The names of what `run` takes and gives, in order.
         self.inputs = self._names("inputs")[: library().kfuse_model_input_count(self._handle)]
         self.outputs = self._names("outputs")
+        needs_value = functools.partial(library().kfuse_model_needs_value, self._handle)
+        self._is_shaping = [bool(needs_value(k)) for k in range(len(self.inputs))]
 
     @functools.cached_property
     def plan(self) -> Plan:
         """The graph, compiled for the device and for all sizes."""
-        return self._compile(self.graph)
+        return await_plan(self, library().kfuse_session_plan, self._session(), None, 0)
 
     def run(self, /, *arrays: ArrayLike, **named: ArrayLike) -> list[NDArray[Any]]:
         """The outputs for these inputs, which are given by position or by name.
 
-        If no one plan serves all sizes, the model is compiled again whenever they change.
+        The model is compiled again for a new value of an input that sets a shape or an axis, and
+        for new sizes if no one plan serves them all.
         """
         from kfuse import _arrays  # Only running needs NumPy.
 
@@ -71,58 +75,35 @@ class Model:
                 f" position and {list(named)} by name"
             )
         inputs = [_arrays.row_major(name, given[name]) for name in self.inputs]
-        session = self._session_for([array.shape for array in inputs])
         tensors = (_native.Tensor * len(inputs))(*map(_arrays.tensor_of, inputs))
-        results = _native.call_for_handle(
-            library().kfuse_session_run, session.handle, tensors, len(tensors)
-        )
+        arguments = self._session(), tensors, len(tensors)
+        # A run that may have to wait for a plan first does so where Ctrl-C can end the wait.
+        if (signature := self._signature_of(inputs)) != self._last_signature:
+            await_plan((self, inputs), library().kfuse_session_plan, *arguments)
+            self._last_signature = signature
+        results = _native.call_for_handle(library().kfuse_session_run, *arguments)
         try:
             outputs = library().kfuse_results_tensors(results)
             return [_arrays.array_of(outputs[k]) for k in range(len(self.outputs))]
         finally:
             library().kfuse_results_destroy(results)
 
+    def _open(self, path: str | os.PathLike[str]) -> c_void_p:
+        return _native.call_for_handle(library().kfuse_model_open, os.fsencode(path))
+
     def _names(self, field: str) -> tuple[str, ...]:
         return tuple(item.get("name", "") for item in self._message.get(field, ()))
 
-    def _compile(self, graph: Graph) -> Plan:
-        arch, cuda_version = arch_of(self._device), cuda_version_of(self._device)
-        return self._client.compile(graph, arch, *self._options, cuda_version=cuda_version)
+    def _signature_of(self, inputs: list[NDArray[Any]]) -> list[object]:
+        pairs = zip(inputs, self._is_shaping, strict=True)
+        return [(x.shape, x.tobytes() if is_shaping else None) for x, is_shaping in pairs]
 
-    def _session_for(self, shapes: Shapes) -> _Session:
-        session = self._session
-        if session is not None and session.only_shapes in (None, shapes):
-            return session
-        try:
-            plan, only_shapes = self.plan, None
-        except Error as error:
-            if error.code != _native.UNIMPLEMENTED or "symbols" not in self._message:
-                raise
-            plan, only_shapes = self._compile(_with_fixed_symbols(self._message, shapes)), shapes
-        session = self._session = _Session(self._handle, plan, self._device, only_shapes)
-        return session
-
-
-class _Session:
-    """A plan and the weights on a device. It serves any shapes if `only_shapes` is None."""
-
-    def __init__(self, model: c_void_p, plan: Plan, device: str, only_shapes: Shapes | None):
-        self.only_shapes = only_shapes
-        self.handle = _native.call_for_handle(
-            library().kfuse_session_create, model, plan._handle, device.encode()
-        )
-        _native.destroy_with(self, library().kfuse_session_destroy, self.handle)
-
-
-def _with_fixed_symbols(message: dict[str, Any], shapes: Shapes) -> Graph:
-    """Each symbol's range is narrowed to the size that an input gives it, if that lies within."""
-    sizes: dict[str, int] = {}
-    for declared, shape in zip(message["inputs"], shapes, strict=False):
-        sizes.update(zip(declared["type"].get("shape", ()), shape, strict=False))
-
-    def fixed(symbol: dict[str, Any]) -> dict[str, Any]:
-        size = sizes.get(symbol["name"], -1)
-        is_within = int(symbol.get("min", 0)) <= size <= int(symbol.get("max", size))
-        return symbol | {"min": size, "max": size} if is_within else symbol
-
-    return Graph(message | {"symbols": [fixed(symbol) for symbol in message["symbols"]]})
+    def _session(self) -> c_void_p:
+        """The session opens on first use, so that reading a model needs no device."""
+        with self._lock:
+            if self._opened_session is None:
+                self._opened_session = _native.call_for_handle(
+                    library().kfuse_session_open, self._handle, self._client._handle, self._options
+                )
+                _native.destroy_with(self, library().kfuse_session_destroy, self._opened_session)
+            return self._opened_session

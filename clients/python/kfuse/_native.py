@@ -56,6 +56,7 @@ class CompileOptions(ctypes.Structure):
         ("numerics", c_int32),
         ("places", c_char_p),
         ("cuda_version", c_char_p),
+        ("device", c_char_p),
     )
 
 
@@ -92,18 +93,19 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "client_fetch": (_HANDLE, _HANDLE, c_char_p, _RESULT),
     "client_capabilities": (_HANDLE, _HANDLE, _RESULT),
     "device_arch": (_HANDLE, c_char_p, _RESULT),
-    "device_cuda_version": (_HANDLE, c_char_p, _RESULT),
     "model_open": (_HANDLE, c_char_p, _RESULT),
+    "model_parse": (_HANDLE, c_char_p, c_size_t, c_char_p, _RESULT),
     "model_destroy": (None, _HANDLE),
     "model_graph": (_HANDLE, _HANDLE, c_int32, _RESULT),
     "model_input_count": (c_size_t, _HANDLE),
     "model_needs_value": (c_int32, _HANDLE, c_size_t),
-    "session_create": (_HANDLE, _HANDLE, _HANDLE, c_char_p, _RESULT),
+    "session_open": (_HANDLE, _HANDLE, _HANDLE, POINTER(CompileOptions), _RESULT),
+    "session_plan": (_HANDLE, _HANDLE, POINTER(Tensor), c_size_t, _RESULT),
     "session_destroy": (None, _HANDLE),
     "session_run": (_HANDLE, _HANDLE, POINTER(Tensor), c_size_t, _RESULT),
     "results_tensors": (POINTER(Tensor), _HANDLE),
     "results_destroy": (None, _HANDLE),
-    # Those of clients/c/torch.cpp.
+    # The functions of clients/c/torch.cpp.
     "torch_start": (_HANDLE, c_void_p, c_void_p, py_object, py_object, py_object),
     "torch_program_create": (_HANDLE, _HANDLE, _HANDLE, c_char_p, _RESULT),
     "torch_program_destroy": (None, _HANDLE),

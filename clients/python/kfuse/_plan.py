@@ -1,6 +1,8 @@
 """Compiled plans, and plans that are loaded on a device."""
 
 import os
+import threading
+from concurrent.futures import Future
 from ctypes import c_void_p
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,22 @@ class Plan:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the plan as the server sent it, which `kfuse run` reads."""
         Path(path).write_bytes(_native.call_for_bytes(library().kfuse_plan_bytes, self._handle))
+
+
+def await_plan(owner: object, *call: Any) -> Plan:
+    """Makes a call that gives a plan on another thread, since Python heeds Ctrl-C only outside
+    native code. That thread keeps `owner`, and so its handles, alive, should the caller have gone.
+    """
+    plan: Future[Plan] = Future()
+
+    def run(_owner: object) -> None:
+        try:
+            plan.set_result(Plan(_native.call_for_handle(*call)))
+        except Exception as error:
+            plan.set_exception(error)
+
+    threading.Thread(target=run, args=[owner], daemon=True).start()
+    return plan.result()
 
 
 def describe(plan: Plan) -> dict[str, Any]:
@@ -54,7 +72,3 @@ def load(plan: Plan, plan_key: str, device: str) -> Executable:
 
 def arch_of(device: str) -> str:
     return _native.call_for_bytes(library().kfuse_device_arch, device.encode()).decode()
-
-
-def cuda_version_of(device: str) -> str:
-    return _native.call_for_bytes(library().kfuse_device_cuda_version, device.encode()).decode()

@@ -95,7 +95,7 @@ constexpr std::string_view kGraph = R"({
   "outputs": [{"name": "y"}]
 })";
 
-// tests/clients/cli/test_model.py runs real models through these functions.
+// tests/clients/session/test_entry_points.py runs real models through these functions.
 TEST_CASE("a session checks its plan and its tensors") {
   const testing::TemporaryFolder folder;
   std::ofstream(folder / "graph.json") << kGraph;
@@ -301,7 +301,7 @@ TEST_CASE("a driver that lacks a function", "[.ancient_driver]") {
               "the NVIDIA driver is too old: it has no cu");
 }
 
-TEST_CASE("a client's options may end where an earlier header's did") {
+TEST_CASE("a struct's size must be one that a release had") {
   const auto create = [](size_t size) {
     const kfuse_client_options options{.struct_size = size, .timeout = -1};
     kfuse_client* client = nullptr;
@@ -309,9 +309,9 @@ TEST_CASE("a client's options may end where an earlier header's did") {
     kfuse_client_destroy(client);
     return status;
   };
-  require_ok(create(offsetof(kfuse_client_options, token)));
   check_error(create(sizeof(kfuse_client_options)), StatusCode::kInvalidArgument, "timeout");
-  check_error(create(sizeof(size_t)), StatusCode::kInvalidArgument, "struct_size of 8");
+  check_error(create(offsetof(kfuse_client_options, token)), StatusCode::kInvalidArgument,
+              "struct_size of 32");
 }
 
 TEST_CASE("a client compiles and fetches through a private server") {
@@ -340,13 +340,34 @@ TEST_CASE("a client compiles and fetches through a private server") {
   check_error(compile("sm_80", 3), StatusCode::kInvalidArgument, "no numerics 3");
 
   kfuse_plan* plan = nullptr;
-  // To a program built against a header without these fields, what lies there is not the struct's.
-  const kfuse_compile_options early{.struct_size = offsetof(kfuse_compile_options, cuda_version),
-                                    .arch = "sm_80",
-                                    .format = KFUSE_FORMAT_JSON,
-                                    .cuda_version = "no version"};
-  require_ok(to_status(kfuse_client_compile(client, kGraph.data(), kGraph.size(), &early, &plan)));
-  kfuse_plan_destroy(plan);
+  const auto compile_with = [&](const kfuse_compile_options& options) {
+    kfuse_plan* made = nullptr;
+    absl::Status status =
+        to_status(kfuse_client_compile(client, kGraph.data(), kGraph.size(), &options, &made));
+    kfuse_plan_destroy(made);
+    return status;
+  };
+  // To a program built against release 0.1.0, what lies at `device` is not the struct's.
+  kfuse_compile_options options{.struct_size = offsetof(kfuse_compile_options, device),
+                                .arch = "sm_80",
+                                .format = KFUSE_FORMAT_JSON,
+                                .device = "tpu"};
+  require_ok(compile_with(options));
+  options.struct_size = offsetof(kfuse_compile_options, cuda_version);
+  check_error(compile_with(options), StatusCode::kInvalidArgument, "struct_size of 32");
+  options.struct_size = sizeof options;
+  check_error(compile_with(options), StatusCode::kInvalidArgument, "tpu");
+  options.arch = nullptr;
+  options.device = nullptr;
+  check_error(compile_with(options), StatusCode::kInvalidArgument, "`arch` is NULL");
+
+  kfuse_model* model = nullptr;
+  kfuse_session* session = nullptr;
+  require_ok(to_status(kfuse_model_parse(kGraph.data(), kGraph.size(), "none.json", &model)));
+  check_error(to_status(kfuse_session_open(model, client, &options, &session)),
+              StatusCode::kInvalidArgument, "`device` is NULL");
+  kfuse_model_destroy(model);
+
   check_error(to_status(kfuse_client_fetch(client, std::string(64, '0').c_str(), &plan)),
               StatusCode::kNotFound, "");
   require_ok(to_status(kfuse_client_fetch(client, first["key"].get<std::string>().c_str(), &plan)));

@@ -121,6 +121,26 @@ def test_inputs_with_strides_and_derived_sizes(kfuse, tmp_path):
     assert len(np.unique(y)) == 8
 
 
+def test_unnamed_sizes_are_unified_within_their_ranges(kfuse, tmp_path):
+    def graph(later, **members):
+        types = [{"dtype": "F32", "shape": [size]} for size in ("a", "b")]
+        return write_graph(
+            tmp_path,
+            symbols=[{"name": "a", "max": 8}, {"name": "b", **later}],
+            inputs=[{"name": name, "type": each} for name, each in zip("xz", types, strict=True)],
+            nodes=[{"op": "onnx.Add", "inputs": ["x", "z"], "outputs": ["y"]}],
+            **members,
+        )
+
+    assert "not always" in kfuse.error("compile", graph({"min": 2}))
+    kfuse.json("compile", graph({"min": 2}, unnamed_sizes=True), "-o", tmp_path / "plan")
+    error = kfuse.error("run", tmp_path / "plan", "--device", "sim", "--symbol", "symbol0=1")
+    assert "outside its range, 2 to 8" in error
+    assert "[UNIMPLEMENTED]" in kfuse.error("compile", graph({"min": 9}, unnamed_sizes=True))
+    strided = graph({}, unnamed_sizes=True, outputs=[{"name": "y", "strides": ["b // b"]}])
+    assert 'symbol "b": an unnamed size may stand only' in kfuse.error("compile", strided)
+
+
 @pytest.mark.parametrize(
     "dtype", ["BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "F32", "F64"]
 )

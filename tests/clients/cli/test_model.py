@@ -80,6 +80,14 @@ def test_a_bad_call_is_named_and_does_no_harm(arrays, named, kind, message, mode
     np.testing.assert_array_equal(model.run(X, ROWS)[0], Y)
 
 
+def test_an_array_gets_the_strides_that_the_graph_states(tmp_path, client):
+    (tmp_path / "graph.txtpb").write_text("""
+        inputs { name: "x" type { dtype: F32 shape: ["2", "3"] strides: ["1", "4"] } }
+        nodes { op: "onnx.Neg" inputs: "x" outputs: "y" }  outputs { name: "y" }""")
+    (y,) = Model(tmp_path / "graph.txtpb", "sim", client=client).run(X)
+    np.testing.assert_array_equal(y, -X)
+
+
 def test_threads_share_a_model(model):
     with ThreadPoolExecutor(4) as pool:
         outputs = list(pool.map(lambda k: model.run(X + k, ROWS)[0], range(16)))

@@ -96,10 +96,12 @@ class Replica:
             authorization=dict(context.invocation_metadata()).get("authorization"),
             context=context,
             forward=forward,
+            response=None,
         )
         self.calls.append(call)
         response = self.script.pop(0)(call) if self.script else None
-        return (forward() if response is None else response).SerializeToString()
+        call.response = forward() if response is None else response
+        return call.response.SerializeToString()
 
 
 def fail(code, pushback=None):

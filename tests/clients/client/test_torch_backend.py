@@ -53,10 +53,19 @@ def test_a_warm_restart_needs_no_server(start_replica, local_cache):
         from types import SimpleNamespace
         from tests.clients.client import test_torch_backend as t
         fused = t.compiled(t.noisy, SimpleNamespace(address={replica.address!r}), dynamic=True)
-        t.with_gradient(fused, t.torch.randn(4, 8))
+        t.with_gradient(fused, t.torch.randn(50, 8))
         print(*t.planned(), *t.fallbacks().values())
     """
     assert python_output(program) == "forward backward 0 0 0\n"
+
+
+def test_the_sizes_that_were_traced_are_hints_and_other_integers_are_not(start_replica):
+    replica = start_replica()
+    fused = compiled(lambda x, step: x.sum(1) + step, replica, dynamic=True)
+    for shape, step in (((3, 700), 50), ((200, 2), 9000)):
+        torch.testing.assert_close(fused(torch.ones(shape), step), torch.ones(shape).sum(1) + step)
+    (call,) = replica.calls
+    assert sorted(symbol.hint for symbol in call.request.graph.symbols) == [0, 3, 700]
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -1,13 +1,14 @@
 """Whole models that Paddle saved, from Python and from the CLI, on `sim`."""
 
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
 
 from kfuse import Error, Model
-from tests.clients.cli.programs import Cli
+from tests.clients.cli.programs import Cli, explain
 from tests.matching import assert_matches
 
 
@@ -21,6 +22,7 @@ def test_one_plan_serves_python_and_the_cli_at_every_size(name, saved, kfuse, cl
     model = Model(saved.program(name), "sim", client=client)
     for inputs, references, truths in saved.runs(name):
         assert_all_match(model.run(*inputs), references, truths)
+    inputs, references, truths = next(iter(saved.runs(name)))  # These gave the hints.
     named = dict(zip(model.inputs, inputs, strict=True))
     outputs, report = kfuse.run(saved.program(name), "sim", named, "--check")
     assert_all_match(outputs.values(), references, truths)
@@ -31,16 +33,23 @@ def test_one_plan_serves_python_and_the_cli_at_every_size(name, saved, kfuse, cl
 @pytest.mark.parametrize(
     ("name", "shapes"),
     [
-        ("encoder", [["src_dim0", "src_dim1", "16"], ["src_dim0", "1", "1", "src_dim1"]]),
-        ("text", [["ids_dim0", "ids_dim1"]] * 2),
-        ("conv", [["images_dim0", "3", "images_dim2", "images_dim3"]]),
-        ("buffers", [["x_dim0", "200"]]),
+        ("encoder", ["[s0, s1, 16]", "[s0, 1, 1, s1]"]),
+        ("text", ["[s0, s1]"] * 2),
+        ("conv", ["[s0, 3, s1, s2]"]),
+        ("buffers", ["[s0, 200]"]),
     ],
 )
-def test_unknown_sizes_are_equal_only_where_an_op_needs_it(name, shapes, saved, tmp_path):
-    Model(saved.program(name)).graph.save(tmp_path / "graph.json")
-    inputs = json.loads((tmp_path / "graph.json").read_text())["inputs"]
-    assert [item["type"]["shape"] for item in inputs[: len(shapes)]] == shapes
+def test_unknown_sizes_are_equal_only_where_an_op_needs_it(name, shapes, saved):
+    sections = explain(saved.program(name)).items()
+    converted = next(body for heading, body in sections if heading.startswith("After convert"))
+    assert re.findall(r"\[.*?\]", converted)[: len(shapes)] == shapes
+
+
+def test_a_saved_graph_gives_the_plan_with_one_symbol_for_equal_sizes(saved, kfuse, tmp_path):
+    Model(saved.program("text")).graph.save(tmp_path / "graph.json")
+    kfuse.json("compile", tmp_path / "graph.json", "-o", tmp_path / "plan")
+    error = kfuse.error("run", tmp_path / "plan", "--device", "sim", "--symbol", "symbol2=1")
+    assert 'among ["symbol0", "symbol1"]' in error
 
 
 def test_sizes_that_should_be_equal_are_checked(saved, client):

@@ -167,15 +167,17 @@ enum { KFUSE_NUMERICS_DEFAULT = 0, KFUSE_NUMERICS_STRICT = 1, KFUSE_NUMERICS_FAS
 
 typedef struct kfuse_compile_options {
   size_t struct_size;
-  /* Such as "sm_90". kfuse_device_arch gives a device's. */
+  /* Such as "sm_90". NULL is that of `device`. */
   const char* arch;
   /* The form that the graph is in. */
   int32_t format;
   int32_t numerics;
   /* CompileRequest.places, separated by commas, such as "gpu/f16,cpu". NULL is the default. */
   const char* places;
-  /* Such as "12.4". kfuse_device_cuda_version gives a device's. NULL is the server's newest. */
+  /* Such as "12.4". NULL is that of `device`'s driver, or with no device the server's newest. */
   const char* cuda_version;
+  /* May be NULL. A device, named as under Loading, for whose GPU the schedules are chosen. */
+  const char* device;
 } kfuse_compile_options;
 
 /* These three retry, and then fail as kfuse/v1/service.proto says. They verify each plan. What a
@@ -292,8 +294,11 @@ KFUSE_API kfuse_error* kfuse_executable_check(const kfuse_executable* executable
 typedef struct kfuse_model kfuse_model;
 
 /* Reads any file that `kfuse compile` takes. Weights that lie in other files are read only when a
- * session is created. */
+ * session loads a plan. */
 KFUSE_API kfuse_error* kfuse_model_open(const char* path, kfuse_model** model);
+/* The same, as if the file at `path`, which need not exist, held these bytes. */
+KFUSE_API kfuse_error* kfuse_model_parse(const void* bytes, size_t size, const char* path,
+                                         kfuse_model** model);
 KFUSE_API void kfuse_model_destroy(kfuse_model* model);
 
 /* What to compile. */
@@ -301,23 +306,34 @@ KFUSE_API kfuse_error* kfuse_model_graph(const kfuse_model* model, int32_t forma
                                          kfuse_bytes** graph);
 /* How many of the graph's inputs are not weights. */
 KFUSE_API size_t kfuse_model_input_count(const kfuse_model* model);
-/* 1 if the value of that input of an ONNX model sets a shape or an axis, and else 0. Such a model
- * compiles only with an initializer in the input's place. */
+/* 1 if the value of that input of an ONNX model sets a shape or an axis, and else 0. The graph of
+ * such a model does not compile, and a session compiles it for each value. */
 KFUSE_API int32_t kfuse_model_needs_value(const kfuse_model* model, size_t input);
 
-/* A model's plan and weights on a device, for a caller whose tensors are in host memory. */
+/* A model's plans and weights on a device, for a caller whose tensors are in host memory. */
 typedef struct kfuse_session kfuse_session;
 
-/* `plan` was compiled from the model's graph, and has no external step. */
+/* `options` names a `device`, and its `format` is ignored. The session compiles when it first runs,
+ * and one plan then serves all sizes. It compiles again for a new value of an input that sets a
+ * shape or an axis, and for new sizes if no one plan serves them all. It keeps eight plans. */
+KFUSE_API kfuse_error* kfuse_session_open(const kfuse_model* model, kfuse_client* client,
+                                          const kfuse_compile_options* options,
+                                          kfuse_session** session);
+/* A session that needs no server. `plan` is from the model's graph, and has no external step. */
 KFUSE_API kfuse_error* kfuse_session_create(const kfuse_model* model, const kfuse_plan* plan,
                                             const char* device, kfuse_session** session);
 /* As kfuse_executable_destroy. */
 KFUSE_API void kfuse_session_destroy(kfuse_session* session);
 
+/* The plan that would run these inputs, compiled now if need be. With none, that for all inputs. */
+KFUSE_API kfuse_error* kfuse_session_plan(const kfuse_session* session, const kfuse_tensor* inputs,
+                                          size_t input_count, kfuse_plan** plan);
+
 typedef struct kfuse_results kfuse_results;
 
 /* Copies the inputs that are not weights to the device, runs the plan, waits, and copies the
- * outputs back. Addresses are the host's on any device, and symbols are read from the inputs. */
+ * outputs back. Addresses are the host's on any device, and no stride is negative. Symbols are read
+ * from the inputs. */
 KFUSE_API kfuse_error* kfuse_session_run(const kfuse_session* session, const kfuse_tensor* inputs,
                                          size_t input_count, kfuse_results** results);
 

@@ -1,31 +1,24 @@
-"""A model that the backend has prepared, and the plans that it needs for its inputs."""
+"""A model that the backend has prepared."""
 
 import contextlib
-import tempfile
-import threading
-from collections.abc import Hashable, Iterator, Mapping
-from pathlib import Path
+import os
+from collections.abc import Iterator, Mapping
+from ctypes import c_void_p
 from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 from onnx.backend.base import BackendRep, namedtupledict
 
-from kfuse import _arrays
+from kfuse import _native
 from kfuse._client import Client
 from kfuse._model import Model
 from kfuse._native import UNIMPLEMENTED, Error, library
-from kfuse.onnx import _rewrites
-
-# Each holds a copy of the weights on the device.
-_MOST_VARIANTS = 8
-
-_Arrays = Mapping[str, NDArray[Any]]
+from kfuse.onnx import _expansions
 
 
 class PreparedModel(BackendRep):
-    """It is compiled for each value of the inputs that set a shape or an axis, if it has any.
+    """A kfuse.Model, with ONNX's function bodies in place of the operators that kfuse lacks.
 
     Threads may share it.
     """
@@ -35,72 +28,27 @@ class PreparedModel(BackendRep):
     ) -> None:
         if not isinstance(model, onnx.ModelProto):
             raise TypeError(f"model is an onnx.ModelProto, not a {type(model).__name__}")
-        self._device = device
-        self._options: dict[str, Any] = {"client": client, "numerics": numerics, "places": places}
         known = set(client.capabilities()["ops"])
         native = {op.removeprefix("onnx.") for op in known if op.startswith("onnx.")}
-        self._message = _copy_of(model)
-        _rewrites.raise_old_opset(self._message)
-        self._expanded = _rewrites.expandable_operators(self._message, native)
+        self._expanded = _expansions.expandable_operators(model, native)
         if self._expanded:
-            self._message = _rewrites.with_function_bodies(self._message, native)
-
+            model = _expansions.with_function_bodies(model, native)
         with self._naming_expansions():
-            general = self._open(self._message)
-            _check_ops(general, known)
-            self._shaping = [
-                name
-                for k, name in enumerate(general.inputs)
-                if library().kfuse_model_needs_value(general._handle, k)
-            ]
-            if not self._shaping:
-                _compile_early(general)
-        self._inputs = general.inputs
-        self._outputs = namedtupledict("Outputs", general.outputs)
-        # By the values that they were compiled for, the least recently used first.
-        self._variants: dict[Hashable, Model] = {} if self._shaping else {(): general}
-        self._lock = threading.Lock()
+            self._model = _ParsedModel(
+                model, device, client=client, numerics=numerics, places=places
+            )
+            self._model.refuse_early(known)
+        self._outputs = namedtupledict("Outputs", self._model.outputs)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a list of arrays, a dict of them by name, or one array. The result may be
         indexed by an output's position or by its name.
         """
-        arrays = self._by_name(inputs)
-        with self._naming_expansions():
-            model = self._variant_for({name: arrays[name] for name in self._shaping})
-            return self._outputs(*model.run(*(arrays[name] for name in model.inputs)))
-
-    def _by_name(self, inputs: Any) -> _Arrays:
         if isinstance(inputs, np.ndarray | np.generic):
             inputs = [inputs]
-        if not isinstance(inputs, Mapping) and len(inputs) == len(self._inputs):
-            inputs = dict(zip(self._inputs, inputs, strict=True))
-        if not isinstance(inputs, Mapping) or inputs.keys() != set(self._inputs):
-            given = list(inputs) if isinstance(inputs, Mapping) else len(inputs)
-            raise TypeError(f"the model takes the inputs {list(self._inputs)}, not {given}")
-        return {name: _arrays.row_major(name, inputs[name]) for name in self._inputs}
-
-    def _variant_for(self, values: _Arrays) -> Model:
-        key = tuple((value.dtype, value.shape, value.tobytes()) for value in values.values())
-        with self._lock:
-            model = self._variants.pop(key, None)
-            if model is None:
-                message = _copy_of(self._message)
-                _rewrites.fix_values(message, values)
-                model = self._open(message)
-            self._variants[key] = model
-            if len(self._variants) > _MOST_VARIANTS:
-                del self._variants[next(iter(self._variants))]
-        return model
-
-    def _open(self, message: onnx.ModelProto) -> Model:
-        with tempfile.TemporaryDirectory(prefix="kfuse-") as folder:
-            path = Path(folder) / "model.onnx"
-            path.write_bytes(message.SerializeToString())
-            try:
-                return Model(path, self._device, **self._options)
-            except Error as error:
-                raise Error(str(error).rpartition(f'{path.name}": ')[2], error.code) from None
+        run = self._model.run
+        with self._naming_expansions():
+            return self._outputs(*(run(**inputs) if isinstance(inputs, Mapping) else run(*inputs)))
 
     @contextlib.contextmanager
     def _naming_expansions(self) -> Iterator[None]:
@@ -114,22 +62,24 @@ class PreparedModel(BackendRep):
             raise Error(f"{error} (with ONNX's function body for {names})", error.code) from None
 
 
-def _copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    return copy
+class _ParsedModel(Model):
+    """A model that is read from a message, and not from a file."""
 
+    def __init__(self, message: onnx.ModelProto, device: str, **options: Any) -> None:
+        self._bytes = message.SerializeToString()
+        super().__init__("model.onnx", device, **options)
+        del self._bytes
 
-def _check_ops(model: Model, known: set[str]) -> None:
-    """Refuses at once what no value or size could make compile."""
-    if unknown := {node["op"] for node in model._message.get("nodes", ())} - known:
-        raise Error(f"kfuse does not have {', '.join(sorted(unknown))}", UNIMPLEMENTED)
+    def _open(self, path: str | os.PathLike[str]) -> c_void_p:
+        parse = library().kfuse_model_parse
+        try:
+            return _native.call_for_handle(parse, self._bytes, len(self._bytes), os.fsencode(path))
+        except Error as error:
+            raise Error(str(error).rpartition(f'{path}": ')[2], error.code) from None
 
-
-def _compile_early(model: Model) -> None:
-    """A model that no one plan serves may still compile for the sizes of a run."""
-    try:
-        _ = model.plan
-    except Error as error:
-        if error.code != UNIMPLEMENTED or "symbols" not in model._message:
-            raise
+    def refuse_early(self, known_ops: set[str]) -> None:
+        """Raises what no run could mend. A model whose plan depends on no run is compiled now."""
+        if unknown := {node["op"] for node in self._message.get("nodes", ())} - known_ops:
+            raise Error(f"kfuse does not have {', '.join(sorted(unknown))}", UNIMPLEMENTED)
+        if "symbols" not in self._message and not any(self._is_shaping):
+            _ = self.plan

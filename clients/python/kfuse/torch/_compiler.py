@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from torch import fx
 
 from kfuse import _native, _plan
-from kfuse._client import Client
+from kfuse._client import Client, compile_options
 from kfuse._native import Error
 from kfuse._plan import Plan
 from kfuse.torch import _ops, _reports
@@ -44,7 +44,8 @@ def client_for(address: str | None) -> Client:
 class Request:
     """Asks for a graph's plan, on a thread of its own.
 
-    That thread only calls the server. All that touches PyTorch or the device is left to the caller.
+    That thread only describes the GPU and calls the server. Loading the plan, and all that touches
+    PyTorch, is left to the caller.
     """
 
     def __init__(
@@ -61,12 +62,9 @@ class Request:
             self._answer.set_result(None)
             return
         ask = functools.partial(
-            client_for(options.server).compile,
+            client_for(options.server)._compile,
             translation.graph(self._results.outputs),
-            _plan.arch_of(device.name),
-            options.numerics,
-            options.places,
-            cuda_version=_plan.cuda_version_of(device.name),
+            compile_options(options.numerics, options.places, device=device.name),
         )
         # A daemon, so that the program does not end by waiting for a plan.
         threading.Thread(target=self._await, args=(ask,), name="kfuse", daemon=True).start()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -73,7 +74,10 @@ class Translation:
     symbols: Symbols
     # A value for each of the graph's symbols: the one that was traced, or for a scalar 0.
     typical_symbols: list[int]
-    # Made before a plan runs, and not as steps of it.
+    # The traced value of each symbol on which some tensor's shape depends. Others would only make
+    # more keys.
+    hints: dict[str, int]
+    # The checks are made before a plan runs, and not as steps of it.
     checks: list[Check]
     # A call's arguments, and then the module's attributes, such as constant tensors.
     arguments: list[Value]
@@ -121,7 +125,8 @@ class Translation:
             if source in positions:
                 messages[positions[source]]["overwrites"] = target.name
         symbols = [
-            {"name": k, "min": low, "max": high} for k, (low, high) in self.symbol_ranges.items()
+            {"name": k, "min": low, "max": high, "hint": self.hints.get(k, 0)}
+            for k, (low, high) in self.symbol_ranges.items()
         ]
         inputs = [self._input(value) for value in self.inputs]
         return with_fields({"symbols": symbols, "inputs": inputs, "outputs": messages}, self.nodes)
@@ -205,6 +210,7 @@ class _Translator:
             has_effects=any(node["has_effects"] for node in self._nodes),
             symbols=self.symbols,
             typical_symbols=sizes + [0] * sum(map(len, self.scalars.symbols.values())),
+            hints=self._hints(given, examples),
             checks=self.checks,
             arguments=self.arguments,
             constants=self.constants,
@@ -225,6 +231,13 @@ class _Translator:
             sites=Packed(self.sites),
             objects=self.attributes.objects,
         )
+
+    def _hints(self, inputs: list[Value], examples: list[Any]) -> dict[str, int]:
+        types = [*map(_type_of, inputs), *(x for node in self._nodes for x in node["result_types"])]
+        sizes = {size for each in types for size in each.get("shape", ())}
+        names = set(re.findall(r"\w+", " ".join(sizes)))
+        traced: dict[str, Any] = {s.name: s.read(examples) for s in self.symbols if s.name in names}
+        return {k: max(int(x.node.hint), 1) for k, x in traced.items() if x.node.hint is not None}
 
     def _add(self, node: fx.Node) -> None:
         if _ops.is_input_update(node):

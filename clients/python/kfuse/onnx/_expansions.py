@@ -1,15 +1,12 @@
-"""Changes a model, and not its meaning, into one that the server can compile."""
+"""Replaces the operators that kfuse lacks with the function bodies that ONNX defines for them."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import onnx
 import onnx.inliner
-from numpy.typing import NDArray
 
 from kfuse._native import INVALID_ARGUMENT, Error
-
-_OLDEST_OPSET = 11
 
 
 def _nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
@@ -22,16 +19,6 @@ def _schema(node: onnx.NodeProto, opset: int) -> onnx.defs.OpSchema | None:
     if not onnx.defs.has(node.op_type, opset, node.domain):
         return None
     return onnx.defs.get_schema(node.op_type, opset, node.domain)
-
-
-def raise_old_opset(model: onnx.ModelProto) -> None:
-    """Gives the model the oldest opset that kfuse reads, if its operators are the same there."""
-    for imported in model.opset_import:
-        if imported.domain or imported.version >= _OLDEST_OPSET:
-            continue
-        schemas = (_schema(node, _OLDEST_OPSET) for node in _nodes(model))
-        if all(schema and schema.since_version <= imported.version for schema in schemas):
-            imported.version = _OLDEST_OPSET
 
 
 def expandable_operators(model: onnx.ModelProto, native: Collection[str]) -> list[str]:
@@ -55,14 +42,3 @@ def with_function_bodies(model: onnx.ModelProto, native: Collection[str]) -> onn
         )
     except (RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as why:
         raise Error(f"ONNX cannot expand the model's functions: {why}", INVALID_ARGUMENT) from why
-
-
-def fix_values(model: onnx.ModelProto, values: Mapping[str, NDArray[Any]]) -> None:
-    """Makes these inputs initializers."""
-    for declared in model.graph.input:
-        if (value := values.get(declared.name)) is None:
-            continue
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
-        if value.dtype != dtype:
-            raise Error(f"input {declared.name!r} is {value.dtype}, not {dtype}", INVALID_ARGUMENT)
-        model.graph.initializer.append(onnx.numpy_helper.from_array(value, declared.name))

@@ -1,0 +1,44 @@
+// Writes what one run shows into a model's graph, as far as the compiler needs to know it.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "clients/formats/model.h"
+#include "clients/runtime/layout.h"
+
+namespace kfuse {
+
+// What a run shows that a compile can use.
+struct RunFacts {
+  // The values of the model's shaping inputs, by their positions.
+  std::map<int, Tensor> values;
+  // The value of each of the graph's symbols, if the run shows it.
+  std::vector<std::optional<int64_t>> sizes;
+};
+
+// `inputs` are the graph's first, of which those that set a shape lie in host memory. If `symbols`
+// is empty, a symbol has the value of the first axis whose whole size it is.
+absl::StatusOr<RunFacts> facts_of(const formats::Model& model,
+                                  std::span<const runtime::TensorView> inputs,
+                                  std::span<const int64_t> symbols = {});
+
+// How a specialised graph has the sizes of a run.
+enum class Sizes : uint8_t { kHinted, kFixed };
+
+// The graph with the values as constants. It keeps all its inputs and symbols in their places, and
+// any hint that it had.
+absl::StatusOr<v1::Graph> specialize(const v1::Graph& graph, const RunFacts& facts, Sizes sizes);
+
+// Gives `compile` the graph for all sizes, and if it refuses that, the graph for the run's sizes. A
+// graph may be right only for some, as where an image is halved, doubled and added to itself.
+// Returns which of the two it accepted.
+absl::StatusOr<Sizes> compile_most_general(const v1::Graph& graph, const RunFacts& facts,
+                                           absl::FunctionRef<absl::Status(v1::Graph)> compile);
+
+}  // namespace kfuse

@@ -1,11 +1,11 @@
 // What `kfuse run` prints.
 #pragma once
 
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "clients/cli/plans.h"
 #include "clients/cli/signature.h"
 #include "clients/runtime/sim_device.h"
 #include "support/tensor.h"
@@ -23,12 +23,12 @@ struct RunReport {
   std::string device;
   Signature signature;
   std::vector<Tensor> outputs;
-  std::optional<ReceivedPlan> plan;     // Not on `host`.
-  std::optional<SimCounters> counters;  // Only on `sim`.
+  std::optional<nlohmann::ordered_json> summary;  // `host` has no plan to summarise.
+  std::optional<SimCounters> counters;            // Only `sim` counts.
   bool checked = false;
 };
 
-// Each ends with a newline.
+// Each text ends with a newline.
 std::string to_json_text(const RunReport& report);
 std::string to_text(const RunReport& report);
 

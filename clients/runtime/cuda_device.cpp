@@ -8,6 +8,7 @@
 
 #include "clients/runtime/cublas.h"
 #include "clients/runtime/cuda_driver.h"
+#include "clients/runtime/cuda_limits.h"
 #include "clients/runtime/cuda_status.h"
 #include "clients/runtime/steps.h"
 #include "support/status.h"
@@ -213,14 +214,14 @@ class CudaExecutable final : public Executable {
 
   const Plan& plan() const override { return *plan_; }
 
-  absl::Status run(const Call& call) const override {
+  absl::Status run(const RunArguments& arguments) const override {
     KFUSE_RETURN_IF_ERROR(check_indices());
     const auto perform = [&] {
-      auto* const stream = static_cast<CUstream>(call.stream);
+      auto* const stream = static_cast<CUstream>(arguments.stream);
       KFUSE_RETURN_IF_ERROR(note_run(stream));
       CudaQueue queue(*plan_, driver_, functions_, status_ != nullptr ? status_->address() : 0,
                       cublas_, stream);
-      return perform_steps(*plan_, constants_, call, queue);
+      return perform_steps(*plan_, constants_, arguments, queue);
     };
     return waits_for_stream_ ? context_.enter_outside_capture(perform) : context_.enter(perform);
   }
@@ -295,11 +296,11 @@ class CudaExecutable final : public Executable {
   std::shared_ptr<const Plan> plan_;
   Constants constants_;
   const bool waits_for_stream_ = has_step<Host>(*plan_);
-  // Null if no step needs it.
+  // The handle is null if no step calls cuBLAS.
   Cublas* cublas_ = nullptr;
-  // Null if no kernel takes it, or if they are to assert.
+  // The word is null if no kernel takes it, or if the kernels are to assert.
   std::unique_ptr<CudaStatusWord> status_;
-  // One a kernel.
+  // Each kernel has a module and a function.
   std::vector<CUmodule> modules_;
   std::vector<CUfunction> functions_;
   mutable std::atomic<bool> has_run_ = false;
@@ -313,6 +314,7 @@ class CudaDevice final : public Device {
 
   std::string arch() const override { return fmt::format("sm_{}", arch_); }
   std::string cuda_version() const override { return cuda_version_; }
+  GpuLimits limits() const override { return limits_of(context_, arch_); }
 
   absl::StatusOr<std::unique_ptr<Executable>> load(std::shared_ptr<const Plan> plan,
                                                    LoadOptions options) const override {
@@ -335,6 +337,11 @@ class CudaDevice final : public Device {
       return KFUSE_CUDA_CALL(context_.driver(), cuMemAlloc, &address, std::max<int64_t>(bytes, 1));
     }));
     return std::make_unique<CudaMemory>(context_, address);
+  }
+
+  absl::Status wait() const override {
+    return context_.enter_outside_capture(
+        [&] { return KFUSE_CUDA_CALL(context_.driver(), cuStreamSynchronize, nullptr); });
   }
 
  private:

@@ -16,8 +16,8 @@ bool has_no_elements(std::span<const int64_t> shape) {
 
 }  // namespace
 
-absl::StatusOr<Layout> Layout::of(DType dtype, std::vector<int64_t> shape,
-                                  std::vector<int64_t> strides) {
+absl::StatusOr<TensorLayout> TensorLayout::of(DType dtype, std::vector<int64_t> shape,
+                                              std::vector<int64_t> strides) {
   const auto is_negative = [](int64_t value) { return value < 0; };
   if (std::ranges::any_of(shape, is_negative) || std::ranges::any_of(strides, is_negative)) {
     return invalid_argument("shape {} with strides {} has a negative term", shape, strides);
@@ -31,7 +31,7 @@ absl::StatusOr<Layout> Layout::of(DType dtype, std::vector<int64_t> shape,
       return out_of_range("shape {} with strides {} does not fit 64 bits", shape, strides);
     }
   }
-  return Layout{dtype, std::move(shape), std::move(strides), bytes};
+  return TensorLayout{dtype, std::move(shape), std::move(strides), bytes};
 }
 
 std::vector<int64_t> row_major_strides(std::span<const int64_t> shape) {
@@ -44,7 +44,7 @@ std::vector<int64_t> row_major_strides(std::span<const int64_t> shape) {
   return strides;
 }
 
-void for_each_offset(const Layout& layout, const std::function<void(int64_t)>& visit) {
+void for_each_offset(const TensorLayout& layout, const std::function<void(int64_t)>& visit) {
   if (has_no_elements(layout.shape)) return;
   std::vector<int64_t> index(layout.shape.size());
   int64_t element = 0;
@@ -60,7 +60,7 @@ void for_each_offset(const Layout& layout, const std::function<void(int64_t)>& v
   }
 }
 
-std::string scatter(const Tensor& tensor, const Layout& layout) {
+std::string scatter(const Tensor& tensor, const TensorLayout& layout) {
   std::string memory(layout.bytes, '\0');
   const size_t width = bytes_of(layout.dtype);
   const char* source = tensor.bytes.data();
@@ -71,7 +71,7 @@ std::string scatter(const Tensor& tensor, const Layout& layout) {
   return memory;
 }
 
-Tensor gather(std::string_view memory, const Layout& layout) {
+Tensor gather(std::string_view memory, const TensorLayout& layout) {
   Tensor tensor = Tensor::zeros(layout.dtype, layout.shape);
   const size_t width = bytes_of(layout.dtype);
   char* destination = tensor.bytes.data();
@@ -80,6 +80,27 @@ Tensor gather(std::string_view memory, const Layout& layout) {
     destination += width;
   });
   return tensor;
+}
+
+std::string_view host_bytes(Address address, int64_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return {reinterpret_cast<const char*>(address), static_cast<size_t>(bytes)};
+}
+
+absl::StatusOr<Tensor> copy_from_host(const TensorView& view) {
+  KFUSE_ASSIGN_OR_RETURN(const TensorLayout layout,
+                         TensorLayout::of(view.dtype, {view.shape.begin(), view.shape.end()},
+                                          {view.strides.begin(), view.strides.end()}));
+  return gather(host_bytes(view.address, layout.bytes), layout);
+}
+
+HostViews::HostViews(std::span<const Tensor> tensors) {
+  views_.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    views_.push_back({tensor.dtype, tensor.shape,
+                      strides_.emplace_back(row_major_strides(tensor.shape)),
+                      reinterpret_cast<Address>(tensor.bytes.data())});
+  }
 }
 
 }  // namespace kfuse::runtime

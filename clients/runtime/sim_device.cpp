@@ -108,9 +108,10 @@ class SimQueue final : public Queue {
 
   absl::Status lend(BufferId buffer, const TensorView& window, const Frame& frame) override {
     if (access_to(buffer) != sim::Access::kUnwritten) return absl::OkStatus();
-    KFUSE_ASSIGN_OR_RETURN(const Layout layout,
-                           Layout::of(window.dtype, {window.shape.begin(), window.shape.end()},
-                                      {window.strides.begin(), window.strides.end()}));
+    KFUSE_ASSIGN_OR_RETURN(
+        const TensorLayout layout,
+        TensorLayout::of(window.dtype, {window.shape.begin(), window.shape.end()},
+                         {window.strides.begin(), window.strides.end()}));
     if (is_written(buffer, window.address - frame.addresses[buffer], layout)) {
       return absl::OkStatus();
     }
@@ -148,7 +149,7 @@ class SimQueue final : public Queue {
     return mappings_[id];
   }
 
-  // For work that is done outside a kernel, and so is checked but not counted.
+  // An access from outside a kernel is checked but not counted.
   absl::StatusOr<std::span<const std::byte>> read(BufferId id, int64_t offset, int64_t bytes,
                                                   const Frame& frame) {
     if (bytes == 0) return std::span<const std::byte>();
@@ -173,7 +174,7 @@ class SimQueue final : public Queue {
     return status_address_;
   }
 
-  bool is_written(BufferId id, uint64_t offset, const Layout& window) const {
+  bool is_written(BufferId id, uint64_t offset, const TensorLayout& window) const {
     if (window.bytes == 0) return true;
     if (mappings_[id] == 0) return false;
     const sim::Address start = mappings_[id] + offset;
@@ -224,7 +225,7 @@ class SimQueue final : public Queue {
   const Binding& binding_;
   Simulation& simulation_;
   sim::Memory memory_;
-  // By BufferId, and 0 for a buffer that is not mapped.
+  // Each buffer's mapping, or 0 if it is not mapped.
   std::vector<sim::Address> mappings_;
   std::map<std::string, BufferId> ids_;
   uint32_t status_word_ = 0;
@@ -239,18 +240,18 @@ class SimExecutable final : public Executable {
 
   const Plan& plan() const override { return *plan_; }
 
-  absl::Status run(const Call& call) const override {
-    KFUSE_ASSIGN_OR_RETURN(const Binding binding, bind_symbols(*plan_, call.symbols));
+  absl::Status run(const RunArguments& arguments) const override {
+    KFUSE_ASSIGN_OR_RETURN(const Binding binding, bind_symbols(*plan_, arguments.symbols));
     Simulation unobserved;
     SimQueue queue(*plan_, modules_, binding,
-                   call.simulation != nullptr ? *call.simulation : unobserved);
-    KFUSE_RETURN_IF_ERROR(perform_steps(*plan_, constants_, call, queue));
+                   arguments.simulation != nullptr ? *arguments.simulation : unobserved);
+    KFUSE_RETURN_IF_ERROR(perform_steps(*plan_, constants_, arguments, queue));
     return queue.check_outputs_written();
   }
 
  private:
   std::shared_ptr<const Plan> plan_;
-  // One a kernel.
+  // Each kernel has a module.
   std::vector<sim::Module> modules_;
   Constants constants_;
 };
@@ -273,6 +274,7 @@ class SimDevice final : public Device {
  public:
   std::string arch() const override { return "sm_90"; }
   std::string cuda_version() const override { return ""; }
+  GpuLimits limits() const override { return {}; }
 
   absl::StatusOr<std::unique_ptr<Executable>> load(std::shared_ptr<const Plan> plan,
                                                    LoadOptions /*options*/) const override {
@@ -293,6 +295,8 @@ class SimDevice final : public Device {
     if (memory->address() == 0) return resource_exhausted("cannot allocate {} bytes", bytes);
     return memory;
   }
+
+  absl::Status wait() const override { return absl::OkStatus(); }
 };
 
 }  // namespace

@@ -38,13 +38,13 @@ class Scope {
 
 // Allots a kernel's storage at first use. No function is recursive, so all calls to one can share
 // its registers and variables.
-class Layout {
+class KernelStorage {
  public:
-  explicit Layout(Kernel& kernel) : kernel_(kernel) {}
+  explicit KernelStorage(Kernel& kernel) : kernel_(kernel) {}
 
   Slot register_slot(Symbol symbol);
   Slot literal_slot(uint64_t bits);
-  // For values that pass between the parts of one PTX instruction.
+  // A temporary holds a value that passes between the parts of one PTX instruction.
   Slot temporary_slot(size_t index);
   Slot carry_slot() { return slot_for(carry_); }
 

@@ -38,12 +38,12 @@ _MAX_RANK = 16
 
 
 @dataclass(frozen=True)
-class Layout:
-    """In SIZE texts."""
+class SymbolicLayout:
+    """Where a tensor's elements lie, in SIZE texts."""
 
     shape: tuple[str, ...]
     strides: tuple[str, ...]
-    # In elements, from the start of the tensor that this one is a view of.
+    # The elements from the start of the tensor that this one is a view of.
     offset: str
 
 
@@ -61,7 +61,7 @@ class Value:
         self.is_on_host = False
         self.is_tensor = isinstance(example, torch.Tensor)
         self.dtype = _dtype_of(example)
-        self._layout: Layout | None = None
+        self._layout: SymbolicLayout | None = None
         self._pinned_because: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -69,8 +69,8 @@ class Value:
         return {**vars(self), "example": None}
 
     @property
-    def layout(self) -> Layout | None:
-        """None unless it is a tensor to kfuse."""
+    def layout(self) -> SymbolicLayout | None:
+        """The layout, or None unless the value is a tensor to kfuse."""
         return None if self.root._pinned_because else self._layout
 
     @property
@@ -184,14 +184,14 @@ class Values:
             and _is_plain(example)
         )
 
-    def _layout_of(self, tensor: torch.Tensor, root: torch.Tensor) -> Layout | None:
+    def _layout_of(self, tensor: torch.Tensor, root: torch.Tensor) -> SymbolicLayout | None:
         shape = self._symbols.spell_all(map(expression, tensor.shape))
         strides = self._symbols.spell_all(map(expression, tensor.stride()))
         start = expression(tensor.storage_offset()) - expression(root.storage_offset())
         offset = self._symbols.spell(start)
         if shape is None or strides is None or offset is None:
             return None
-        return Layout(shape, strides, offset)
+        return SymbolicLayout(shape, strides, offset)
 
     def _confined_by(self, node: fx.Node) -> Iterator[Value]:
         """The values that a node needs to be PyTorch's own."""
@@ -209,7 +209,7 @@ class Values:
             # A token is traced as a tensor, and is None at run time.
             yield from (*self.leaves(node.args[0]), self.leaves(node)[0])
         if _ops.is_attention(node):
-            # Its random seeds may lie on the host, whatever they are traced as.
+            # The op's random seeds may lie on the host, whatever they are traced as.
             for value in self.leaves((node, node.args, node.kwargs)):
                 if getattr(value.example, "dtype", None) in (torch.int64, torch.uint64):
                     yield value

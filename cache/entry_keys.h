@@ -8,7 +8,7 @@
 
 namespace kfuse {
 
-// That of every caller of a server that has no tokens.
+// The namespace of every caller of a server that has no tokens.
 inline constexpr std::string_view kDefaultNamespace = "default";
 
 inline std::string plan_entry(std::string_view name_space, std::string_view hash) {

@@ -30,7 +30,7 @@ std::error_code create_private_folders(const fs::path& folder) {
   return {};
 }
 
-// Of the folder, or of the nearest one above it that exists.
+// A folder that does not exist is judged by the nearest one above it that does.
 bool is_on_network(fs::path folder) {
   constexpr uint32_t kBeeGfs = 0x19830326;
   constexpr uint32_t kGpfs = 0x47504653;

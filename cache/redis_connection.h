@@ -57,7 +57,7 @@ class RedisConnection {
   // connection is of no more use.
   absl::StatusOr<RedisReply> run(RedisCommand command);
 
-  // Of the last command, and of as much of its reply as came.
+  // The size of the last command, and of as much of its reply as came.
   int64_t last_bytes() const { return last_bytes_; }
 
  private:

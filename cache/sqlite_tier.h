@@ -32,7 +32,7 @@ class SqliteTier final : public Tier {
  public:
   struct Entry {
     std::string key;
-    int64_t size = 0;  // Of its key and its bytes.
+    int64_t size = 0;  // The size of its key and its bytes.
   };
 
   // The file remembers the last `capacity` that it was given, for those who give none.

@@ -31,7 +31,7 @@ class PlanTables : public SizeTable {
 
   // The buffer of the value's home.
   uint32_t buffer(BufferId value);
-  // The same for an output. The outputs come before the steps.
+  // The buffer of an output. The outputs come before the steps.
   uint32_t output_buffer(BufferId value);
   uint32_t cublas_buffer();
   // `function` is one of the launch's variants.

@@ -13,7 +13,7 @@ constexpr double kGeneratedSlowdown = 2;
 // Its instructions for one multiply-add. A convolution's are mostly index arithmetic.
 constexpr double kProductInstructions = 4;
 constexpr double kConvolutionInstructions = 60;
-// Those with which lanes combine their sums, and store one result.
+// The instructions with which lanes combine their sums, and store one result.
 constexpr double kResultInstructions = 20;
 
 // A library's multiply-adds on one multiprocessor in a nanosecond: round fractions of an H100's

@@ -11,7 +11,7 @@ namespace kfuse {
 
 // Where a contraction gets one of its operands.
 struct Supply {
-  double bytes = 0;          // In memory.
+  double bytes = 0;          // The memory that the operand comes from.
   double element_bytes = 0;  // What it loads each time that it uses an element,
   double instructions = 0;   // and what it computes then.
 };

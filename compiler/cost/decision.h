@@ -17,7 +17,7 @@ struct Offer : Implementation {
 };
 
 struct Decision {
-  std::string description;    // Of the op.
+  std::string description;    // Names the framework's op.
   std::vector<Offer> offers;  // By rising price, so the first is taken.
 };
 

@@ -17,7 +17,7 @@ struct Work {
   double sectors = 0;
   // and the bytes among those that no cache serves.
   double memory_bytes = 0;
-  // Of all threads, the idle ones of a busy warp included.
+  // The instructions of all threads, the idle ones of a busy warp included.
   double instructions = 0;
   // The times that a block waits for memory before it can go on.
   double round_trips = 0;
@@ -25,7 +25,7 @@ struct Work {
   // With no blocks, the work is taken to be spread evenly over the GPU.
   double blocks = 0;
   int threads = 0;
-  int registers = 0;  // A thread.
+  int registers = 0;  // Each thread's registers.
   int shared_bytes = 0;
 
   // Adds so many copies of another part of the same launch.
@@ -40,7 +40,7 @@ struct Estimate {
 };
 
 Estimate estimate_launch(const Work& work, const Target& target);
-// The same time, less that of the launch itself.
+// The work's time, less that of the launch itself.
 double busy_ns(const Work& work, const Target& target);
 
 // The time to move so many bytes to or from the GPU's memory.

@@ -40,8 +40,8 @@ inline bool needs_own_loops(const Node& node) {
 // What it takes to compute a node from values that are certain to be in memory. Shared operands are
 // counted each time, so this is an upper bound.
 struct Recomputation {
-  int64_t instructions = 0;  // An element.
-  int64_t bytes = 0;         // In all.
+  int64_t instructions = 0;  // The instructions for one element.
+  int64_t bytes = 0;         // The size of those values.
   // Whether a kernel makes one of those values, and could store this one with no further launch.
   bool follows_kernel = false;
 };

@@ -21,7 +21,7 @@ constexpr double kImpossibleNs = std::numeric_limits<double>::infinity();
 struct Task {
   OpKind kind = OpKind::kMoves;
   DType dtype = DType::kBool;
-  double operations = 0;  // Beside those of its contractions.
+  double operations = 0;  // Its arithmetic, beside its contractions.
   std::vector<ContractionCost> contractions;
   bool is_frameworks = false;
   std::vector<Implementation> fits;  // Empty if there is nothing to decide.
@@ -101,7 +101,7 @@ class Chooser {
     return std::views::iota(first, first + source_.nodes[op].output_count);
   }
 
-  // That of its first float result, or else of its first float input, or else of its first result.
+  // The dtype of the op's first float result, or else first float input, or else first result.
   DType dtype_of(int op) const {
     std::vector<ValueId> values(results_of(op).begin(), results_of(op).end());
     std::ranges::remove_copy(source_.nodes[op].inputs, std::back_inserter(values), kAbsent);

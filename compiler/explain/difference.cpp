@@ -70,7 +70,7 @@ struct Side {
 
   const SourceGraph& graph;
   const GraphNames& names;
-  std::vector<ValueId> first_results;  // Of each node.
+  std::vector<ValueId> first_results;  // Each node's first result.
 };
 
 // "`subject` `claim``aside`". Only the claim is compared, since the rest holds the user's names.

@@ -8,7 +8,7 @@
 namespace kfuse {
 
 struct LaunchEstimate {
-  std::string counts;  // One line.
+  std::string counts;  // A line with the time, and the counts that led to it.
   // For a kernel's first launch: a line for each candidate schedule that it did not take.
   std::string other_candidates;
 };

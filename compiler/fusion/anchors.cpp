@@ -4,7 +4,7 @@
 
 #include "compiler/cost/model.h"
 #include "compiler/cost/values.h"
-#include "compiler/fusion/group.h"
+#include "compiler/fusion/merge_costs.h"
 #include "compiler/ir/saturating.h"
 #include "compiler/schedule/limits.h"
 #include "support/status.h"
@@ -67,39 +67,24 @@ class AnchorFinder {
     const int64_t k = std::ssize(readers_[id]);
     const int64_t own = typical_bytes(node.type);
     if (saturating_mul(k - 1, prices_[id].bytes) > saturating_mul(k + 1, own)) return false;
-    const double storing_ns = memory_ns(2 * static_cast<double>(own), target_) +
-                              (prices_[id].follows_kernel ? 0 : target_.launch_ns);
-    return is_pad(graph_, node) || recomputing_ns(id) <= storing_ns;
-  }
-
-  // The time that the node would add to its readers. One that waits for memory has instructions to
-  // spare, and the inner loop of a contraction has none.
-  double recomputing_ns(NodeId id) const {
+    if (is_pad(graph_, node)) return true;
     double ns = 0;
     for (const NodeId reader : readers_[id]) {
       const Pattern& pattern = groups_[reader]->pattern;
-      const double iterations = typical_elements(pattern.loops().extents);
-      Work work = work_of(pattern);
-      ns -= busy_ns(work, target_);
-      work.instructions += iterations * static_cast<double>(pattern.reads().at(id).size()) *
-                           static_cast<double>(prices_[id].instructions);
-      ns += busy_ns(work, target_);
+      ns += recomputing_ns(pattern, bytes_once_inlined(pattern), id, prices_[id].instructions,
+                           target_);
     }
-    return ns;
+    return ns <=
+           storing_ns(node.type, target_) + (prices_[id].follows_kernel ? 0 : target_.launch_ns);
   }
 
-  // The least that a pattern does, whatever is yet to be inlined into it.
-  Work work_of(const Pattern& pattern) const {
-    const double iterations = typical_elements(pattern.loops().extents);
-    Work work{.instructions = iterations * pattern.size().accesses};
-    for (const auto& [node, elements] : pattern.reads()) {
-      work.memory_bytes +=
-          static_cast<double>(std::min(typical_bytes(graph_[node].type), prices_[node].bytes));
-    }
-    for (const auto& [node, element] : pattern.nests()) {
-      work.memory_bytes += static_cast<double>(typical_bytes(graph_[node].type));
-    }
-    return work;
+  // What a pattern will move, when the views that it now reads have been inlined too.
+  int64_t bytes_once_inlined(const Pattern& pattern) const {
+    int64_t bytes = typical_bytes(graph_[pattern.nests().begin()->first].type);
+    for (const auto& [node, elements] : pattern.reads())
+      bytes =
+          saturating_add(bytes, std::min(typical_bytes(graph_[node].type), prices_[node].bytes));
+    return bytes;
   }
 
   // A merge joins two reductions that have the same rows. Nesting serves a reader that has others,

@@ -96,7 +96,7 @@ class ContractionWriter {
   Neighbours neighbours_;
   Builder builder_;
   std::vector<NodeId> copies_;
-  absl::flat_hash_set<const ContractionSpec*> frameworks_;  // Those that the framework keeps.
+  absl::flat_hash_set<const ContractionSpec*> frameworks_;  // What the framework keeps.
   // Products share a call wherever equal operands would make them equal, and so can be merged.
   absl::flat_hash_map<std::tuple<bool, DType, Shape>, std::shared_ptr<const ExternalCall>>
       products_;

@@ -31,9 +31,9 @@ class Dependences {
   // Starts from another topological order of the vertices that have edges.
   void reorder(std::span<const int> order);
 
-  // Of a vertex that find() returns: lower ranks run first.
+  // These two take a vertex that find() returns. Lower ranks run first.
   int rank(int vertex) const { return vertices_[vertex].rank; }
-  // Of the same, without repeats.
+  // The vertices that it needs, without repeats.
   std::vector<int> predecessors(int vertex);
 
  private:

@@ -11,7 +11,7 @@
 namespace kfuse {
 
 struct Group {
-  NodeId name;  // That of its pattern in its recipe.
+  NodeId name;  // The name of its pattern in its recipe.
   Pattern pattern;
   Recipe recipe;
   bool is_crossed = false;     // See find_crossed_merge().

@@ -22,7 +22,7 @@ constexpr size_t kOpenLaunches = 8;
 struct SharedLaunch {
   Group* leader;
   absl::flat_hash_set<PartForm> forms;
-  KernelSize size;  // Of one part of each form.
+  KernelSize size;  // The size of one part of each form.
   // Buffers by their nodes, and symbol k as ~k.
   absl::flat_hash_set<int> parameters;
   int64_t bytes = 0;

@@ -25,7 +25,7 @@ class Lineup {
   std::vector<NodeId> names() const;
 
  private:
-  // Of a step that lies between the two.
+  // Where a step that lies between the two must go.
   enum class Side : uint8_t { kEither, kBefore, kAfter };
 
   std::optional<std::vector<Side>> find_sides(int first) const;

@@ -4,7 +4,7 @@
 
 #include "compiler/cost/model.h"
 #include "compiler/cost/values.h"
-#include "compiler/fusion/group.h"
+#include "compiler/fusion/merge_costs.h"
 #include "support/status.h"
 
 namespace kfuse {
@@ -193,7 +193,7 @@ bool has_contiguous_rows(const Pattern& pattern, NodeId link) {
   });
 }
 
-// The reader's pattern with a copy of the nest of `link`, if that costs less than a launch.
+// The reader's pattern with a copy of the nest of `link`, if that costs less than it saves.
 std::optional<Pattern> with_copy(const Pattern& reader, const Pattern& source, NodeId link,
                                  const Target& target) {
   // Trying means copying the pattern, so this bounds the time that a refusal takes.
@@ -206,7 +206,11 @@ std::optional<Pattern> with_copy(const Pattern& reader, const Pattern& source, N
   const Graph& graph = reader.graph();
   int64_t instructions = 0;
   for (const NodeId node : source.computed_by(link)) instructions += instructions_of(graph[node]);
-  if (instructions > kMaxRecomputedCost) return std::nullopt;
+  if (instructions > kMaxRecomputedCost ||
+      recomputing_ns(reader, least_bytes(reader, {}), link, instructions, target) >
+          target.launch_ns + storing_ns(graph[link].type, target)) {
+    return std::nullopt;
+  }
   Pattern pattern = reader;
   if (!pattern.copy_nest(source, link).ok()) return std::nullopt;
   const int more_reads = pattern.size().accesses - reader.size().accesses;

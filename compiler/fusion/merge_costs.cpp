@@ -46,6 +46,21 @@ int64_t least_bytes(const Pattern& pattern, std::span<const NodeId> stored) {
   return bytes;
 }
 
+double recomputing_ns(const Pattern& pattern, int64_t bytes, NodeId node, int64_t instructions,
+                      const Target& target) {
+  const double iterations = typical_elements(pattern.loops().extents);
+  const Work before{.memory_bytes = static_cast<double>(bytes),
+                    .instructions = iterations * pattern.size().accesses};
+  Work after = before;
+  after.instructions +=
+      iterations * static_cast<double>(instructions * std::ssize(pattern.reads().at(node)));
+  return busy_ns(after, target) - busy_ns(before, target);
+}
+
+double storing_ns(const Type& type, const Target& target) {
+  return memory_ns(2 * static_cast<double>(typical_bytes(type)), target);
+}
+
 // Joining a producer saves the read, and the write too once all its readers have joined.
 int64_t MergeCosts::bytes_saved(const Pattern& a, const Pattern& b) const {
   const bool is_a_smaller =

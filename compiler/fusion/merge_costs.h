@@ -10,6 +10,14 @@ namespace kfuse {
 // What a kernel of this pattern moves at the least, behind an ideal cache.
 int64_t least_bytes(const Pattern& pattern, std::span<const NodeId> stored);
 
+// The time that a pattern which moves so many bytes would lose by computing `node` wherever it
+// reads it. One that waits for memory has instructions to spare, and a contraction's inner loop has
+// none.
+double recomputing_ns(const Pattern& pattern, int64_t bytes, NodeId node, int64_t instructions,
+                      const Target& target);
+// The time to write a value and to read it again.
+double storing_ns(const Type& type, const Target& target);
+
 // The graph and the target must outlive it.
 class MergeCosts {
  public:

@@ -25,7 +25,7 @@ struct MergeCandidate {
   NodeId first;
   NodeId second;
   NodeId link;
-  MergeRank rank;  // Of the merge of the groups that the two are in.
+  MergeRank rank;  // The rank of merging the groups that the two are in.
   std::string refusal;
 };
 
@@ -34,7 +34,7 @@ class MergeQueue {
   // A candidate's present rank, or nothing if its anchors are in one group.
   using Ranking = absl::FunctionRef<std::optional<MergeRank>(const MergeCandidate&)>;
 
-  // Of those that rank the same, the earlier comes first. `candidates` must outlive the queue.
+  // Among candidates of one rank, the earlier comes first. `candidates` must outlive the queue.
   MergeQueue(std::span<MergeCandidate> candidates, NodeId node_count);
 
   // Queues each candidate whose anchors are still apart.

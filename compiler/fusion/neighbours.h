@@ -44,7 +44,7 @@ class Neighbours {
   std::vector<bool> needs_memory_;
   absl::flat_hash_map<const ContractionSpec*, NodeId> eithers_;
   absl::flat_hash_set<NodeId> channels_last_;
-  std::vector<int> innermost_axes_;  // Of the nodes so far.
+  std::vector<int> innermost_axes_;  // One for each node so far.
 };
 
 }  // namespace kfuse

@@ -31,7 +31,7 @@ class Planner {
         groups_(std::move(groups)),
         aliases_(find_aliased_outputs(graph)),
         readers_(graph.size()),
-        places_(graph.size()),
+        positions_(graph.size()),
         dependences_(graph.size()),
         costs_(graph, target) {}
 
@@ -104,10 +104,10 @@ class Planner {
     for (const TimedStep& step : ordered_steps()) {
       order.push_back(step.name);
       calls += int{!step.is_kernel};
-      Place& place = places_[step.name] = {calls};
+      Position& position = positions_[step.name] = {calls};
       for (const NodeId id : step.buffers) {
         if (graph_[id].is<op::Input, op::Constant>() && !may_be_overwritten(graph_, id)) continue;
-        place.bytes = std::max(place.bytes, typical_bytes(graph_[id].type));
+        position.bytes = std::max(position.bytes, typical_bytes(graph_[id].type));
       }
       if (step.is_kernel) groups_[step.name]->updates_input = aliases_.contains(step.name);
     }
@@ -117,8 +117,8 @@ class Planner {
   // One of the two would move past external steps, and hold its buffers all the while.
   bool holds_more_than_it_saves(const MergeCandidate& candidate) const {
     constexpr int kWorthOfTraffic = 4;
-    const Place& first = places_[candidate.first];
-    const Place& second = places_[candidate.second];
+    const Position& first = positions_[candidate.first];
+    const Position& second = positions_[candidate.second];
     return first.calls_before != second.calls_before &&
            std::min(first.bytes, second.bytes) >
                std::max<int64_t>(saturating_mul(kWorthOfTraffic, candidate.rank.bytes_saved),
@@ -316,9 +316,9 @@ class Planner {
   }
 
   // Where an anchor stands before any merge.
-  struct Place {
-    int calls_before = 0;  // External steps.
-    int64_t bytes = 0;     // Of its largest buffer that is not the caller's.
+  struct Position {
+    int calls_before = 0;  // The external steps that precede it.
+    int64_t bytes = 0;     // The size of its largest buffer that is not the caller's.
   };
 
   const Graph& graph_;
@@ -326,7 +326,7 @@ class Planner {
   std::vector<std::unique_ptr<Group>> groups_;  // At the id of the anchor that hosts each.
   const absl::flat_hash_map<NodeId, NodeId> aliases_;
   std::vector<std::vector<NodeId>> readers_;  // The anchors and external steps that read a node.
-  std::vector<Place> places_;
+  std::vector<Position> positions_;
   Dependences dependences_;
   MergeCosts costs_;
 };

@@ -16,7 +16,7 @@ struct TimedStep {
   NodeId name;
   // The names of the steps that must run before it.
   std::vector<NodeId> needs;
-  // Those that it reads or writes, without repeats.
+  // The buffers that the step reads or writes, without repeats.
   std::vector<NodeId> buffers;
   bool is_kernel = false;
   ExternalCall::Timing timing = ExternalCall::Timing::kAny;

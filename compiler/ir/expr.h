@@ -96,7 +96,7 @@ struct Atom {
   enum class Kind : uint8_t { kSymbol, kVariable, kFloorDiv, kMod, kMin, kMax };
 
   Kind kind;
-  int id = 0;  // Of a symbol or a variable.
+  int id = 0;  // A symbol's or a variable's number.
   Expr left;   // A variable's extent, or the first operand.
   Expr right;
   Range range;                  // Given for a symbol, and derived for the others.

@@ -236,7 +236,7 @@ Arms arms_of(const Expr& sum) {
   return arms;
 }
 
-// Those of `arms` that no other is provably above.
+// The `arms` that no other is provably above.
 Arms dominant(const Arms& arms) {
   Arms kept;
   for (const Expr& arm : arms) {

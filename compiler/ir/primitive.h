@@ -34,7 +34,7 @@ struct Reals {
 };
 struct Integers {
   __int128 a, b, c;
-  int width;  // In bits.
+  int width;  // The operands' width in bits.
 };
 
 struct PrimitiveInfo {

@@ -35,7 +35,7 @@ struct Type {
 // Where a tensor's elements lie in memory.
 struct Layout {
   Strides strides;
-  int alignment = kVectorBytes;  // Of the first element, in bytes.
+  int alignment = kVectorBytes;  // The first element's alignment, in bytes.
 
   bool operator==(const Layout&) const = default;
 };

@@ -41,7 +41,7 @@ struct Rule {
   std::optional<NodeId> (*apply)(Rewriter& rewriter, const Node& node);
 };
 
-// Those of simplify(), and those of relax().
+// The rules of simplify(), and those of relax().
 std::span<const Rule> exact_rules();
 std::span<const Rule> rounding_rules();
 
@@ -64,10 +64,10 @@ class Rewriter {
 
   std::span<const Rule> rules_;
   GraphWriter* writer_ = nullptr;
-  std::vector<int> uses_;  // Of each new node: the uses of the old nodes that it stands for.
+  std::vector<int> uses_;  // For each new node, the uses of the old nodes that it stands for.
   Rule::Kind allowed_ = Rule::kExact;  // And the kinds before it.
   bool keeps_as_written_ = false;      // What stands for a marked node is marked.
-  int depth_ = 0;                      // Of the calls of emit().
+  int depth_ = 0;                      // How deeply emit() has called itself.
 };
 
 }  // namespace kfuse

@@ -98,7 +98,7 @@ struct Program {
   }
 };
 
-// Those that it reads or writes, perhaps with repeats.
+// The buffers that the step reads or writes, perhaps with repeats.
 std::vector<BufferId> buffers_of(const Step& step);
 
 // Lets kernels write over what they read for the last time, and fills in the homes: an aliased

@@ -37,7 +37,7 @@ struct LaunchCode {
 
   // The first whose guard holds runs. The last one's always does.
   std::vector<Function> variants;
-  std::vector<Use> buffers;  // Those that any variant uses, in order.
+  std::vector<Use> buffers;  // The buffers that any variant uses, in order.
   // Positions in `buffers`. They hold in every variant, and are sorted.
   std::vector<Overwrite> safe_overwrites;
 };

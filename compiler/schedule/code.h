@@ -88,7 +88,7 @@ struct Expression::Node {
   Primitive primitive = Primitive::kCast;
   DType dtype = DType::kBool;
   DType operand_dtype = DType::kBool;
-  bool is_written = false;  // Of a kBuffer: whether this use of it writes.
+  bool is_written = false;  // Whether this use of a kBuffer writes.
   int buffer = 0;
 };
 
@@ -138,7 +138,7 @@ struct Declaration {
   Expression type;
   std::string name;
   std::optional<Expression> value;
-  absl::InlinedVector<int, 2> extents;  // Of an array.
+  absl::InlinedVector<int, 2> extents;  // An array's sizes, or none.
 };
 
 struct TypeAlias {

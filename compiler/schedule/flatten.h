@@ -13,7 +13,7 @@ namespace kfuse {
 inline constexpr int kRowVariable = 0;
 inline constexpr int kVectorVariable = 1;   // Within the row.
 inline constexpr int kElementVariable = 2;  // Within the vector.
-// Of a peeled row: the elements before its first aligned vector, and the number of those vectors.
+// The elements before a peeled row's first aligned vector, and the number of those vectors.
 inline constexpr int kHeadVariable = 3;
 inline constexpr int kCountVariable = 4;
 

@@ -20,7 +20,7 @@ struct Overwrite {
 struct Sharing {
   // Otherwise all the lanes of a row make the loads that come before a sweep.
   bool has_one_thread = false;
-  // Those that one thread makes for another.
+  // The loads that one thread makes for another.
   std::span<const int> shared_loads;
 };
 

@@ -64,7 +64,9 @@ Proposals propose_resident(const Form& form, const Setting& setting) {
   for (int lanes = preferred; lanes <= kMaxLanes && proposals.size() < wanted; lanes *= 2)
     offer(lanes);
   if (setting.wants_near_ties && preferred > kWarpSize) offer(preferred / 2);
-  return proposals.empty() ? hold_in_cluster(form, setting, cut) : proposals;
+  if (proposals.empty() || (setting.wants_near_ties && preferred >= kMaxLanes / 4))
+    std::ranges::move(hold_in_cluster(form, setting, cut), std::back_inserter(proposals));
+  return proposals;
 }
 
 // A block waits for its loads in each sweep that has any, and at each of a cluster's barriers.

@@ -27,7 +27,7 @@ struct Cut {
 
 // The threads that share a row, its *lanes*. Lane i takes vectors i, i + lanes, i + 2 * lanes, ...
 struct Team {
-  int lanes = 1;  // In one block.
+  int lanes = 1;  // A team's threads in one block.
   int rows = 1;   // The teams in one block.
   // Neighbouring threads take neighbouring rows, not neighbouring vectors, as suits columns.
   bool is_interleaved = false;

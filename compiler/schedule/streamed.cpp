@@ -69,21 +69,21 @@ double bytes_a_block(const StreamedRows& rows, const FlatPart& flat, int64_t len
   return static_cast<double>(length) * std::max(element_bytes, 1) * band * rows.team.rows;
 }
 
-// Enough pieces to fill the GPU twice, as long as each keeps its block busy for a while. A row that
-// one block reads in the time of two launches has nothing to gain.
+// Enough pieces to fill the GPU twice, as long as each takes its block a quarter of a launch's
+// time. A row that one block reads in the time of two launches has nothing to gain.
 int count_pieces(const StreamedRows& rows, const Form& form, const Setting& setting) {
   const FlatPart& flat = form.flat();
   const Target& target = setting.target;
-  const double bytes = bytes_a_block(rows, flat, setting.lengths.typical);
-  if (bytes < bytes_for_one_block(2 * target.launch_ns)) return 1;
   const auto piece_bytes =
       std::bit_ceil(static_cast<uint64_t>(bytes_for_one_block(target.launch_ns / 4)));
+  double pieces =
+      bytes_a_block(rows, flat, setting.lengths.typical) / static_cast<double>(piece_bytes);
+  if (pieces < 8) return 1;
   const int64_t blocks =
       std::max<int64_t>(divide_up(likely(bands_of(flat, rows.cut)), rows.team.rows), 1);
   const int enough_threads = 2 * target.multiprocessors * target.threads_per_multiprocessor;
-  double pieces = std::min(
-      static_cast<double>(divide_up(enough_threads, saturating_mul(blocks, rows.team.threads()))),
-      bytes / static_cast<double>(piece_bytes));
+  pieces = std::min(pieces, static_cast<double>(divide_up(
+                                enough_threads, saturating_mul(blocks, rows.team.threads()))));
   // In a later sweep every piece reads the results of all, which must stay little beside the row.
   const std::vector<Sweep>& sweeps = form.sweeps(false).list;
   if (sweeps.size() > 2 || !sweeps.back().along.empty()) {
@@ -104,7 +104,8 @@ Work work_of_partials(const StreamedRows& rows, const Form& form, const Sweep& s
       work.bytes += accumulator_words(x) * bytes_of(x.dtype);
   }
   work.bytes *= blocks * rows.team.rows * band * (is_read ? rows.pieces : 1);
-  work.sectors = std::max(work.bytes / kSectorBytes, work.bytes > 0 ? blocks : 0);
+  // An instruction takes one row of each band.
+  work.sectors = std::max(work.bytes / kSectorBytes * band, work.bytes > 0 ? blocks : 0);
   return work;
 }
 

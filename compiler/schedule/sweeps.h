@@ -10,9 +10,9 @@ namespace kfuse {
 
 // Instructions are named by their positions, and listed in order.
 struct Sweep {
-  // Those that run once a row, before the pass.
+  // The instructions that run once a row, before the pass.
   std::vector<int> before;
-  // Those that run for each element. Empty in a last sweep that only finishes the row.
+  // The instructions for each element. A last sweep that only finishes the row has none.
   std::vector<int> along;
 };
 

@@ -27,7 +27,7 @@ class TeamCounter : public WorkCounter {
   const Form& form_;
   Team team_;
   Cut cut_;
-  int64_t vectors_;          // In a row.
+  int64_t vectors_;          // The whole vectors of a row.
   double combinations_ = 0;  // The instructions of one lane in which the team combines its results.
 };
 

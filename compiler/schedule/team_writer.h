@@ -29,7 +29,7 @@ class TeamWriter {
   const VectorWriter& vectors() const { return vectors_; }
   // The rows, or for a cut across them the bands.
   const Expr& row_count() const { return row_count_; }
-  // Those of the sweep's instructions that are of this kind.
+  // The sweep's instructions that are of this kind.
   std::vector<int> all(Instruction::Kind kind, const Sweep& sweep) const;
 
   // The whole part, in which each team runs `body` for one row. It ran the `sweeps`.
@@ -58,7 +58,7 @@ class TeamWriter {
 
   // For reduction or scan k. `name` is "accumulator" or "partial".
   code::Declaration declare(std::string_view name, int k) const;
-  // That of one row, within for_each_row().
+  // The accumulator of one row, within for_each_row().
   code::Expression of_row(std::string_view name, int k) const;
   code::Expression accumulator_type(int k) const;
   code::Expression identity(int k) const;

@@ -16,18 +16,18 @@ inline bool suits_columns(const FlatPart& flat) {
   return flat.is_strided && estimate(flat.row_count) >= kWarpSize / 2;
 }
 
-// For teams of neighbouring threads.
+// How rows are cut and shared, for teams of neighbouring threads.
 Cut cut_rows(const Form& form, const Setting& setting);
 int lanes_for_row(Cut cut, const Setting& setting);
 Team row_team(int lanes, const Setting& setting);
 
-// For interleaved teams.
+// How columns are cut, for interleaved teams.
 struct Columns {
   Cut cut;
-  int least_teams;  // In a block.
+  int least_teams;  // The fewest teams in a block.
 };
 Columns cut_columns(const Form& form, int widest, const Setting& setting);
-// The same with narrower blocks, if that gives more multiprocessors one.
+// The columns in narrower blocks, if that gives more multiprocessors one.
 std::optional<Columns> narrow_columns(const Form& form, Columns columns, const Setting& setting);
 Team column_team(int lanes, const Columns& columns, const Setting& setting);
 

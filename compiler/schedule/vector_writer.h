@@ -24,7 +24,7 @@ class VectorWriter {
   struct Options {
     // The vectors that a lane has in registers at once, if it goes through them in several loops.
     std::optional<int> held;
-    std::string_view suffix;  // Of their names.
+    std::string_view suffix;  // Ends the names of those vectors.
     bool is_atomic = false;   // Other threads may update the elements that its scatter does.
   };
   // Gives the accumulator of the reduction with this number.

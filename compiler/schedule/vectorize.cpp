@@ -22,7 +22,7 @@ int alignment_of(const Instruction& access, std::span<const KernelBuffer> buffer
 struct Stretch {
   int width;
   Expr count;
-  Expr vector;  // The variable.
+  Expr vector;  // The variable that counts the vectors.
   Expr start;   // Element e of the vector is element start + width * vector + e of the row.
   // kHeadVariable in a form that shows what it aligns.
   Expr aligning_head;

@@ -31,7 +31,7 @@ struct VectorCode {
   // bands of rows.
   bool is_columnwise = false;
   std::vector<Instruction> body;
-  std::vector<Placement> placements;  // One an instruction.
+  std::vector<Placement> placements;  // One for each instruction of the body.
 
   // The most elements of a vector that one instruction could move for an access,
   int widest(int access) const;
@@ -43,7 +43,7 @@ struct CutRows {
   VectorCode vectors;
   // The elements that are in no whole vector, one a vector.
   std::optional<VectorCode> rest;
-  // Of peeled rows: the value of kHeadVariable. That of kCountVariable is `vectors.count`.
+  // The value of kHeadVariable, if the rows are peeled. That of kCountVariable is `vectors.count`.
   Expr head;
 };
 

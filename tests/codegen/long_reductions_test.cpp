@@ -177,22 +177,22 @@ TEST_CASE("columns move in vectors, and are held, streamed or split by their len
           {100, 16, "columns in registers, teams of 8, vectors of 2", 1},
           {100, 33, "columns in registers, teams of 4, vectors of 1", 1},
           {1024, 40, "columns in registers, teams of 64, vectors of 4", 1},
-          {1025, 40, "split in 4", 2},
+          {1025, 40, "columns streamed, teams of 256", 2},
           {5000, 33, "split in", 2},
       }));
   const CompiledGraph compiled = compile_for_sim(softmax_of(kF32, {length, columns}, 0), arch);
   CHECK(check_reads(compiled, schedule) == reads);
 }
 
-TEST_CASE("the sum of a column is split, and its input moves in whole sectors") {
+TEST_CASE("the sum of a column takes narrow blocks or is split, and moves in whole sectors") {
   const int arch = GENERATE(75, 90);
-  const int64_t length = GENERATE(2047, 2048, 2049);
+  const int64_t length = GENERATE(2047, 2048, 2049, 32769);
   Builder b;
   // A tensor is placed no better than it says, and a sector has 32 bytes.
   const Value x = b.input({kBF16, {length, 192}}, Layout{{192, 1}, 32});
   const CompiledGraph compiled = compile_for_sim(finish(sum(x, {0})), arch);
   const sim::Transfers read = check_against_host(compiled).input_traffic[0].read;
-  CHECK(compiled.launches == (length < 2048 ? 1 : 2));
+  CHECK(compiled.launches == (length < 32768 ? 1 : 2));
   CHECK(read.bytes == length * 192 * 2);
   CHECK(read.accesses[4] * 16 == read.bytes);
   CHECK(read.sectors * 32 == read.bytes);
@@ -219,7 +219,7 @@ TEST_CASE("the backward pass of a norm reads its inputs once") {
   const Value dx = g - mean(g, Ints{1}, true) - x * mean(g * x, Ints{1}, true);
   const CompiledGraph compiled =
       compile_for_sim(finish(cast(dx, kBF16), cast(sum(dy * x, {0}), kBF16), sum(dy, {0})),
-                      Target{.arch = arch, .multiprocessors = 2, .launch_ns = 100});
+                      Target{.arch = arch, .multiprocessors = 2});
   const SimulatedRun run = check_against_host(compiled, random_inputs(compiled.graph, {&rows, 1}));
   CAPTURE(arch, length, compiled.schedules);
   CHECK(compiled.uses("with accumulators over the rows") == (reads == 1));

@@ -149,7 +149,7 @@ TEST_CASE("merging keeps a topological order, and is refused exactly for a longe
       const int z = order.find(static_cast<int>(random() % kCount));
       if (a == z) continue;
       const bool would_cycle = has_longer_path(a, z) || has_longer_path(z, a);
-      REQUIRE(order.merge(a, z).ok() != would_cycle);
+      REQUIRE(order.merge(a, z, [] { return absl::OkStatus(); }).ok() != would_cycle);
       REQUIRE(std::ranges::all_of(edges, [&](const auto& edge) {
         const int from = order.find(edge.first);
         const int to = order.find(edge.second);

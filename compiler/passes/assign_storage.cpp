@@ -27,7 +27,7 @@ class StorageAssigner {
     std::vector<Home> outputs;
     outputs.reserve(graph_.outputs.size());
     for (const Output& output : graph_.outputs) outputs.push_back(place_output(output));
-    align_heirs_as_their_inputs(outputs);
+    align_aliases_as_their_inputs(outputs);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const auto* external = graph_[id].as<op::External>();
       for (size_t k = 0; external && k < graph_[id].operands.size(); ++k) {
@@ -129,7 +129,7 @@ class StorageAssigner {
     return new_store(output.node, output.strides, graph_[output.node].type.shape);
   }
 
-  void align_heirs_as_their_inputs(std::span<const Home> outputs) {
+  void align_aliases_as_their_inputs(std::span<const Home> outputs) {
     for (const Node& node : graph_.nodes) {
       const auto* input = node.as<op::Input>();
       if (input == nullptr || !input->aliased_output || !outputs[*input->aliased_output].store)

@@ -2,6 +2,7 @@ find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
 # kfuse_protoc(<variable> <root> <file.proto> [GRPC]) generates C++ and appends the sources to
 # <variable>. Generated code lives under KFUSE_GENERATED_DIR, which is a system include directory.
+# The file may import those of this folder.
 set(KFUSE_GENERATED_DIR "${PROJECT_BINARY_DIR}/generated" CACHE INTERNAL "")
 file(MAKE_DIRECTORY "${KFUSE_GENERATED_DIR}")
 add_custom_target(kfuse_generated)
@@ -16,7 +17,8 @@ function(kfuse_protoc variable root file)
   list(TRANSFORM sources REPLACE "\\.cc$" ".h" OUTPUT_VARIABLE headers)
   add_custom_command(
     OUTPUT ${sources} ${headers}
-    COMMAND protobuf::protoc "-I${root}" ${options} "${root}/${file}"
+    COMMAND protobuf::protoc "-I${root}" "-I${PROJECT_SOURCE_DIR}/proto" ${options}
+            "${root}/${file}"
     DEPENDS "${root}/${file}"
     VERBATIM)
   set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

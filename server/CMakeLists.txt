@@ -14,13 +14,16 @@ kfuse_protoc(stubs "${PROJECT_SOURCE_DIR}/proto" kfuse/v1/service.proto GRPC)
 kfuse_library(kfuse_stubs SOURCES ${stubs} PUBLIC kfuse_proto kfuse_grpc)
 
 kfuse_source_hash(hashes compiler_source_hash
-  GLOB support/* proto/* compiler/* codegen/* server/translation/* server/jobs.cpp)
+  GLOB support/* proto/* compiler/* codegen/* server/translation/* server/jobs.cpp
+       server/worker.proto)
 kfuse_source_hash(hashes nvrtc_source_hash
-  GLOB codegen/nvrtc/* proto/kfuse/v1/plan.proto server/jobs.cpp)
+  GLOB codegen/nvrtc/* proto/kfuse/v1/plan.proto server/jobs.cpp server/worker.proto)
 
+kfuse_protoc(worker_messages "${PROJECT_SOURCE_DIR}" server/worker.proto)
 kfuse_library(kfuse_workers
-  SOURCES allowance.cpp job_queue.cpp messages.cpp shares.cpp worker.cpp worker_pool.cpp
-  PUBLIC absl::cord kfuse_support
+  SOURCES ${worker_messages} allowance.cpp job_queue.cpp messages.cpp shares.cpp worker.cpp
+          worker_pool.cpp
+  PUBLIC absl::cord kfuse_proto kfuse_support
   PRIVATE absl::time)
 
 kfuse_library(kfuse_service

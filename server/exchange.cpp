@@ -18,7 +18,7 @@ namespace {
 struct Method {
   const char* path;
   const char* name;  // In the log and the metrics.
-  absl::StatusOr<Reply> (Service::*answer)(Request, Call&, IsCancelled);
+  absl::StatusOr<Reply> (Service::*answer)(Request, CallRecord&, IsCancelled);
 };
 
 constexpr std::array<Method, 4> kMethods = {{
@@ -155,7 +155,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream_{&context_};
   // Before the reply is sent, this means that the call was cancelled.
   std::atomic<bool> has_ended_ = false;
-  Call call_;
+  CallRecord call_;
   grpc::ByteBuffer buffer_;
   Ticket room_;
   int64_t room_bytes_ = 0;

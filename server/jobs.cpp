@@ -1,5 +1,6 @@
 #include "server/jobs.h"
 
+#include <chrono>
 #include <utility>
 
 #include "kfuse/v1/plan.pb.h"
@@ -10,27 +11,26 @@
 namespace kfuse {
 namespace {
 
-// A request is its kind, an architecture, its text, and for a kernel NVRTC's build.
-constexpr const char* kDraftJob = "draft";
-constexpr const char* kKernelJob = "kernel";
-
-// The plan, and then each stage's name and ticks.
-absl::StatusOr<Message> answer_draft(const std::string& bytes, int arch) {
+// The serialised request is freed before the graph is read.
+absl::StatusOr<worker::Answer> answer_draft(std::string bytes, int arch) {
   StageTimes times;
   v1::CompileRequest request;
   if (!request.ParseFromString(bytes)) return internal_error("a worker got no CompileRequest");
+  std::string().swap(bytes);
   KFUSE_ASSIGN_OR_RETURN(const Translation translation, Translation::begin(request, times));
-  KFUSE_ASSIGN_OR_RETURN(const v1::Plan plan, translation.draft_plan(arch, times));
-  Message answer(1);
-  plan.SerializeToString(answer.data());
-  times.lap("emit");
+  worker::Answer answer;
+  worker::Draft& draft = *answer.mutable_draft();
+  KFUSE_ASSIGN_OR_RETURN(*draft.mutable_plan(), translation.draft_plan(arch, times));
   for (const auto& [name, time] : times.stages()) {
-    answer.insert(answer.end(), {name, std::to_string(time.count())});
+    worker::Draft::Stage& stage = *draft.add_stages();
+    stage.set_name(name);
+    stage.set_nanoseconds(std::chrono::nanoseconds(time).count());
   }
   return answer;
 }
 
-absl::StatusOr<Message> answer_kernel(const Nvrtc& nvrtc, const std::string& source, int arch) {
+absl::StatusOr<worker::Answer> answer_kernel(const Nvrtc& nvrtc, const std::string& source,
+                                             int arch) {
   KFUSE_ASSIGN_OR_RETURN(KernelBinary binary, nvrtc.compile(source, arch));
   v1::Kernel entry;
   entry.set_ptx(std::move(binary.ptx));
@@ -38,37 +38,47 @@ absl::StatusOr<Message> answer_kernel(const Nvrtc& nvrtc, const std::string& sou
   entry.set_registers(binary.registers);
   entry.set_spill_bytes(binary.spill_bytes);
   entry.set_shared_bytes(binary.shared_bytes);
-  return Message{entry.SerializeAsString()};
+  worker::Answer answer;
+  answer.set_binaries(entry.SerializeAsString());
+  return answer;
 }
 
 }  // namespace
 
-Message draft_request(std::string compile_request, int arch) {
-  Message request = {kDraftJob, std::to_string(arch)};
-  request.push_back(std::move(compile_request));
+worker::Request draft_request(std::string compile_request, int arch) {
+  worker::Request request;
+  request.set_arch(arch);
+  request.set_compile_request(std::move(compile_request));
   return request;
 }
 
-Draft read_draft(Message answer) {
-  Draft draft{std::move(answer[0])};
-  for (size_t i = 1; i + 1 < answer.size(); i += 2) {
-    draft.stages.push_back({answer[i], StageTimes::Clock::duration(std::stoll(answer[i + 1]))});
+std::vector<StageTimes::Stage> stages_of(const worker::Draft& draft) {
+  std::vector<StageTimes::Stage> stages;
+  for (const worker::Draft::Stage& stage : draft.stages()) {
+    stages.push_back({stage.name(), std::chrono::nanoseconds(stage.nanoseconds())});
   }
-  return draft;
+  return stages;
 }
 
-Message kernel_request(std::string source, const Toolchain& toolchain) {
-  return {kKernelJob, std::to_string(toolchain.arch), std::move(source), toolchain.nvrtc};
+worker::Request kernel_request(std::string source, const Toolchain& toolchain) {
+  worker::Request request;
+  request.set_arch(toolchain.arch);
+  request.mutable_kernel()->set_source(std::move(source));
+  request.mutable_kernel()->set_nvrtc(toolchain.nvrtc);
+  return request;
 }
 
 void serve_jobs(const NvrtcSet& compilers) {
-  serve_messages([&](const Message& request) -> absl::StatusOr<Message> {
-    const int arch = std::stoi(request[1]);
-    if (request[0] == kDraftJob) return answer_draft(request[2], arch);
-    for (const Nvrtc& nvrtc : compilers.libraries()) {
-      if (nvrtc.build() == request[3]) return answer_kernel(nvrtc, request[2], arch);
+  serve_messages([&](worker::Request request) -> absl::StatusOr<worker::Answer> {
+    if (request.has_compile_request()) {
+      return answer_draft(std::move(*request.mutable_compile_request()), request.arch());
     }
-    return internal_error("NVRTC {} was replaced since the server started", request[3]);
+    const worker::Request::Kernel& kernel = request.kernel();
+    for (const Nvrtc& nvrtc : compilers.libraries()) {
+      if (nvrtc.build() == kernel.nvrtc())
+        return answer_kernel(nvrtc, kernel.source(), request.arch());
+    }
+    return internal_error("NVRTC {} was replaced since the server started", kernel.nvrtc());
   });
 }
 

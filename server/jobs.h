@@ -2,8 +2,6 @@
 // read, all that it can make slow, large or fatal happens there.
 #pragma once
 
-#include <absl/status/statusor.h>
-
 #include <string>
 #include <vector>
 
@@ -14,17 +12,11 @@
 namespace kfuse {
 
 // Asks for Translation::draft_plan of a serialised v1::CompileRequest.
-Message draft_request(std::string compile_request, int arch);
+worker::Request draft_request(std::string compile_request, int arch);
+std::vector<StageTimes::Stage> stages_of(const worker::Draft& draft);
 
-struct Draft {
-  std::string plan;  // A serialised v1::Plan.
-  std::vector<StageTimes::Stage> stages;
-};
-Draft read_draft(Message answer);
-
-// Asks NVRTC for a kernel's binaries. The answer's one part is a serialised v1::Kernel with neither
-// name nor source.
-Message kernel_request(std::string source, const Toolchain& toolchain);
+// Asks NVRTC for a kernel's binaries.
+worker::Request kernel_request(std::string source, const Toolchain& toolchain);
 
 // The main loop of a worker process.
 void serve_jobs(const NvrtcSet& compilers);

@@ -49,7 +49,8 @@ class KernelCompiler::KernelJob final : public Job, public Outcome<Binaries> {
  public:
   using Clock = std::chrono::steady_clock;
 
-  KernelJob(KernelCompiler& compiler, std::string key, Message request, Clock::duration patience)
+  KernelJob(KernelCompiler& compiler, std::string key, worker::Request request,
+            Clock::duration patience)
       : compiler_(compiler),
         key_(std::move(key)),
         request_(std::move(request)),
@@ -67,16 +68,17 @@ class KernelCompiler::KernelJob final : public Job, public Outcome<Binaries> {
     return Turn::kNeedless;
   }
 
-  Message take_request() override { return std::move(request_); }
+  worker::Request take_request() override { return std::move(request_); }
 
   void tick() override {
     if (claimed_ && Clock::now() - *claimed_ > compiler_.leases_->term() / 4) claim();
   }
 
-  void finish(absl::StatusOr<Message> answer) override {
+  void finish(absl::StatusOr<worker::Answer> answer) override {
     if (answer.ok()) {
       ++compiler_.compiles_;
-      const auto entry = std::make_shared<const std::string>(std::move(answer->front()));
+      const auto entry =
+          std::make_shared<const std::string>(std::move(*answer->mutable_binaries()));
       compiler_.cache_.put(key_, entry);
       set(Binaries{entry, true});
     } else {
@@ -98,7 +100,7 @@ class KernelCompiler::KernelJob final : public Job, public Outcome<Binaries> {
 
   KernelCompiler& compiler_;
   const std::string key_;
-  Message request_;
+  worker::Request request_;
   // A lease that is held for longer than a compile may take is disregarded.
   const Clock::duration patience_;
   std::optional<Clock::time_point> first_turn_;

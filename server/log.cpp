@@ -45,7 +45,7 @@ std::string members_of(const nlohmann::ordered_json& object) {
   return text.substr(1, text.size() - 2);
 }
 
-std::string call_as_text(const Call& call) {
+std::string call_as_text(const CallRecord& call) {
   if (!call.status.ok()) {
     return fmt::format("{} error={} namespace={} peer={} {}", call.method,
                        absl::StatusCodeToString(call.status.code()), call.tenant.name_space,
@@ -60,7 +60,7 @@ std::string call_as_text(const Call& call) {
                      call.times.to_string());
 }
 
-std::string call_as_json(const Call& call) {
+std::string call_as_json(const CallRecord& call) {
   nlohmann::ordered_json line = {{"call", call.method}, {"namespace", call.tenant.name_space}};
   if (!call.status.ok()) {
     line["error"] = absl::StatusCodeToString(call.status.code());
@@ -113,7 +113,7 @@ void log_message(LogLevel level, std::string_view message) {
   if (level >= log_settings().least) write_message(level, message);
 }
 
-void log_call(const Call& call) {
+void log_call(const CallRecord& call) {
   const LogLevel failure = absl::IsInternal(call.status) ? LogLevel::kError : LogLevel::kWarning;
   const LogLevel level = call.status.ok() ? LogLevel::kInfo : failure;
   if (level < log_settings().least) return;

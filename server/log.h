@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "server/call.h"
+#include "server/call_record.h"
 
 namespace kfuse {
 
@@ -19,6 +19,6 @@ void start_log(LogFormat format, LogLevel least);
 void announce(std::string_view message);
 
 void log_message(LogLevel level, std::string_view message);
-void log_call(const Call& call);
+void log_call(const CallRecord& call);
 
 }  // namespace kfuse

@@ -1,5 +1,7 @@
 #include "server/messages.h"
 
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/util/delimited_message_util.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -7,7 +9,6 @@
 
 #include <cerrno>
 #include <csignal>
-#include <cstdint>
 #include <fstream>
 #include <utility>
 
@@ -16,77 +17,86 @@
 namespace kfuse {
 namespace {
 
-// `step` moves some of the bytes from the offset that it is given, as send and recv do.
-absl::Status transfer(size_t size, short events, AwaitSocket await,
-                      absl::FunctionRef<ssize_t(size_t)> step) {
-  for (size_t done = 0; done < size;) {
-    const ssize_t count = step(done);
-    if (count > 0) {
-      done += count;
-    } else if (count < 0 && (errno == EAGAIN || errno == EINTR)) {
-      KFUSE_RETURN_IF_ERROR(await(events));
-    } else {
-      return unavailable("the peer has gone");
-    }
+namespace io = google::protobuf::io;
+
+constexpr int kBlockBytes = 64 << 10;
+
+// A socket as a stream of protobuf's, which can report only that it failed. This one keeps why.
+class SocketStream final : public io::CopyingInputStream, public io::CopyingOutputStream {
+ public:
+  SocketStream(int socket, AwaitSocket await) : socket_(socket), await_(await) {}
+
+  int Read(void* bytes, int size) override {
+    return transfer(POLLIN, [&] { return recv(socket_, bytes, size, MSG_DONTWAIT); });
   }
-  return absl::OkStatus();
-}
 
-absl::Status send_bytes(int socket, const void* data, size_t size, AwaitSocket await) {
-  return transfer(size, POLLOUT, await, [&](size_t done) {
-    return send(socket, static_cast<const char*>(data) + done, size - done,
-                MSG_DONTWAIT | MSG_NOSIGNAL);
-  });
-}
+  bool Write(const void* bytes, int size) override {
+    for (int done = 0; done < size && status_.ok();) {
+      done += transfer(POLLOUT, [&] {
+        return send(socket_, static_cast<const char*>(bytes) + done, size - done,
+                    MSG_DONTWAIT | MSG_NOSIGNAL);
+      });
+    }
+    return status_.ok();
+  }
 
-absl::Status receive_bytes(int socket, void* data, size_t size, AwaitSocket await) {
-  return transfer(size, POLLIN, await, [&](size_t done) {
-    return recv(socket, static_cast<char*>(data) + done, size - done, MSG_DONTWAIT);
-  });
+  absl::Status error() const {
+    return status_.ok() ? internal_error("a worker's message is malformed or too large") : status_;
+  }
+
+ private:
+  // Repeats a send or a recv until it moves some bytes. Returns their count, or -1.
+  int transfer(short events, absl::FunctionRef<ssize_t()> step) {
+    while (status_.ok()) {
+      const ssize_t count = step();
+      if (count > 0) return static_cast<int>(count);
+      const bool must_wait = count < 0 && (errno == EAGAIN || errno == EINTR);
+      status_ = must_wait ? await_(events) : unavailable("the peer has gone");
+    }
+    return -1;
+  }
+
+  int socket_;
+  AwaitSocket await_;
+  absl::Status status_;
+};
+
+worker::Answer pack_answer(absl::StatusOr<worker::Answer> answer) {
+  if (answer.ok()) return *std::move(answer);
+  worker::Answer packed;
+  packed.mutable_failure()->set_code(answer.status().raw_code());
+  packed.mutable_failure()->set_message(std::string(answer.status().message()));
+  return packed;
 }
 
 }  // namespace
 
-// The number of parts, their sizes, and their bytes.
-absl::Status send_message(int socket, const Message& message, AwaitSocket await) {
-  std::vector<uint64_t> header = {message.size()};
-  for (const std::string& part : message) header.push_back(part.size());
-  KFUSE_RETURN_IF_ERROR(send_bytes(socket, header.data(), header.size() * sizeof(uint64_t), await));
-  for (const std::string& part : message) {
-    KFUSE_RETURN_IF_ERROR(send_bytes(socket, part.data(), part.size(), await));
-  }
-  return absl::OkStatus();
+absl::Status send_message(int socket, const google::protobuf::MessageLite& message,
+                          AwaitSocket await) {
+  SocketStream stream(socket, await);
+  io::CopyingOutputStreamAdaptor output(&stream, kBlockBytes);
+  const bool is_sent =
+      google::protobuf::util::SerializeDelimitedToZeroCopyStream(message, &output) &&
+      output.Flush();
+  return is_sent ? absl::OkStatus() : stream.error();
 }
 
-absl::StatusOr<Message> receive_message(int socket, AwaitSocket await) {
-  uint64_t count = 0;
-  KFUSE_RETURN_IF_ERROR(receive_bytes(socket, &count, sizeof count, await));
-  std::vector<uint64_t> sizes(count);
-  KFUSE_RETURN_IF_ERROR(receive_bytes(socket, sizes.data(), count * sizeof(uint64_t), await));
-  Message message;
-  for (const uint64_t size : sizes) {
-    KFUSE_RETURN_IF_ERROR(
-        receive_bytes(socket, message.emplace_back(size, '\0').data(), size, await));
-  }
-  return message;
+absl::Status receive_message(int socket, google::protobuf::MessageLite& message,
+                             AwaitSocket await) {
+  SocketStream stream(socket, await);
+  io::CopyingInputStreamAdaptor input(&stream, kBlockBytes);
+  const bool is_received =
+      google::protobuf::util::ParseDelimitedFromZeroCopyStream(&message, &input, nullptr);
+  return is_received ? absl::OkStatus() : stream.error();
 }
 
-Message pack_answer(absl::StatusOr<Message> answer) {
-  const auto code = static_cast<char>(answer.status().code());
-  Message packed =
-      answer.ok() ? *std::move(answer) : Message{std::string(answer.status().message())};
-  packed.emplace_back(1, code);
-  return packed;
+absl::StatusOr<worker::Answer> unpack_answer(worker::Answer answer) {
+  if (!answer.has_failure()) return answer;
+  const worker::Failure& failure = answer.failure();
+  return absl::Status(static_cast<absl::StatusCode>(failure.code()), failure.message());
 }
 
-absl::StatusOr<Message> unpack_answer(Message packed) {
-  const auto code = static_cast<absl::StatusCode>(packed.back()[0]);
-  packed.pop_back();
-  if (code != absl::StatusCode::kOk) return absl::Status(code, packed[0]);
-  return packed;
-}
-
-void serve_messages(absl::FunctionRef<absl::StatusOr<Message>(Message)> answer) {
+void serve_messages(absl::FunctionRef<absl::StatusOr<worker::Answer>(worker::Request)> answer) {
   // The end of the socket stops an idle worker, and this a busy one.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   // When memory runs out, the kernel is to kill a worker and not the server.
@@ -97,9 +107,10 @@ void serve_messages(absl::FunctionRef<absl::StatusOr<Message>(Message)> answer) 
     return absl::OkStatus();
   };
   while (true) {
-    absl::StatusOr<Message> request = receive_message(STDIN_FILENO, await);
-    if (!request.ok()) return;
-    if (!send_message(STDIN_FILENO, pack_answer(answer(*std::move(request))), await).ok()) return;
+    worker::Request request;
+    if (!receive_message(STDIN_FILENO, request, await).ok()) return;
+    const worker::Answer packed = pack_answer(answer(std::move(request)));
+    if (!send_message(STDIN_FILENO, packed, await).ok()) return;
   }
 }
 

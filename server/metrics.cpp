@@ -50,7 +50,7 @@ struct Metrics::Families {
 Metrics::Metrics() : families_(std::make_unique<Families>()) {}
 Metrics::~Metrics() = default;
 
-void Metrics::count_call(const Call& call) {
+void Metrics::count_call(const CallRecord& call) {
   const std::string code = absl::StatusCodeToString(call.status.code());
   const std::string& name_space = call.tenant.name_space;
   families_->calls

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/call.h"
+#include "server/call_record.h"
 #include "server/service.h"
 
 namespace kfuse {
@@ -18,7 +18,7 @@ class Metrics {
   Metrics(const Metrics&) = delete;
   ~Metrics();
 
-  void count_call(const Call& call);
+  void count_call(const CallRecord& call);
   // Shows the tier's counters, at zero, before anything has happened to it.
   void add_tier(std::string_view tier);
   void count_hit(std::string_view tier);

@@ -65,7 +65,7 @@ v1::CapabilitiesResponse capabilities_of(const NvrtcSet& compilers) {
   return response;
 }
 
-// For a FetchRequest or a PurgeRequest.
+// The key that a FetchRequest or a PurgeRequest names.
 template <typename Named>
 absl::StatusOr<std::string> key_in(const Request& request, RequestParser& parser) {
   Named message;
@@ -87,30 +87,28 @@ Reply reply_with_plan(const Response& others, CachedBytes plan) {
   return {others.SerializeAsString().append(prefix.data(), end), std::move(plan)};
 }
 
-class DraftJob final : public Job, public Outcome<std::shared_ptr<Draft>> {
+class DraftJob final : public Job, public Outcome<std::shared_ptr<worker::Draft>> {
  public:
-  explicit DraftJob(Message request) : request_(std::move(request)) {}
+  explicit DraftJob(worker::Request request) : request_(std::move(request)) {}
 
-  Message take_request() override { return std::move(request_); }
-  void finish(absl::StatusOr<Message> answer) override {
-    answer.ok() ? set(std::make_shared<Draft>(read_draft(*std::move(answer))))
+  worker::Request take_request() override { return std::move(request_); }
+  void finish(absl::StatusOr<worker::Answer> answer) override {
+    answer.ok() ? set(std::make_shared<worker::Draft>(std::move(*answer->mutable_draft())))
                 : set(answer.status());
   }
 
  private:
-  Message request_;
+  worker::Request request_;
 };
 
-absl::StatusOr<v1::Plan> draft_plan(WorkerPool& pool, Message request, const JobOrigin& origin,
-                                    StageTimes& times, IsCancelled is_cancelled) {
+absl::StatusOr<v1::Plan> draft_plan(WorkerPool& pool, worker::Request request,
+                                    const JobOrigin& origin, StageTimes& times,
+                                    IsCancelled is_cancelled) {
   const auto job = std::make_shared<DraftJob>(std::move(request));
   pool.submit(job, origin);
-  KFUSE_ASSIGN_OR_RETURN(const std::shared_ptr<Draft> draft, job->await(is_cancelled));
-  times.lap("queue", draft->stages);
-  v1::Plan plan;
-  if (!plan.ParseFromString(draft->plan)) return internal_error("a worker's plan is malformed");
-  times.lap("emit");
-  return plan;
+  KFUSE_ASSIGN_OR_RETURN(const auto draft, job->await(is_cancelled));
+  times.lap("queue", stages_of(*draft));
+  return std::move(*draft->mutable_plan());
 }
 
 }  // namespace
@@ -136,7 +134,8 @@ absl::StatusOr<Ticket> Service::admit(const Tenant& tenant, int64_t bytes) {
                             bytes, options_.max_request_size);
 }
 
-absl::StatusOr<Reply> Service::compile(Request request, Call& call, IsCancelled is_cancelled) {
+absl::StatusOr<Reply> Service::compile(Request request, CallRecord& call,
+                                       IsCancelled is_cancelled) {
   KFUSE_ASSIGN_OR_RETURN(FoundPlan plan, obtain_plan(std::move(request), call, is_cancelled));
   if (plan.was_cached) call.cache = "hit";
   call.key = plan.key;
@@ -151,7 +150,7 @@ absl::StatusOr<Reply> Service::compile(Request request, Call& call, IsCancelled 
   return reply_with_plan(response, std::move(held));
 }
 
-absl::StatusOr<Reply> Service::fetch(Request request, Call& call, IsCancelled is_cancelled) {
+absl::StatusOr<Reply> Service::fetch(Request request, CallRecord& call, IsCancelled is_cancelled) {
   KFUSE_ASSIGN_OR_RETURN(call.key, key_in<v1::FetchRequest>(request, parser_));
   const std::string entry = plan_entry(call.tenant.name_space, call.key);
   FoundPlan plan = look_up(call, Cache::Reach::kMemory);
@@ -168,7 +167,7 @@ absl::StatusOr<Reply> Service::fetch(Request request, Call& call, IsCancelled is
 
 // The fleet is told first: until then the plan, which names its kernels, is there for another try.
 // NOLINTNEXTLINE(performance-unnecessary-value-param): all the methods have one signature.
-absl::StatusOr<Reply> Service::purge(Request request, Call& call, IsCancelled) {
+absl::StatusOr<Reply> Service::purge(Request request, CallRecord& call, IsCancelled) {
   KFUSE_ASSIGN_OR_RETURN(call.key, key_in<v1::PurgeRequest>(request, parser_));
   KFUSE_ASSIGN_OR_RETURN(const Ticket waiting, take_leave_to_wait(call.tenant));
   CachedBytes sealed = look_up(call, Cache::Reach::kFleet).sealed;
@@ -185,7 +184,7 @@ absl::StatusOr<Reply> Service::purge(Request request, Call& call, IsCancelled) {
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): all the methods have one signature.
-absl::StatusOr<Reply> Service::capabilities(Request, Call&, IsCancelled) {
+absl::StatusOr<Reply> Service::capabilities(Request, CallRecord&, IsCancelled) {
   return Reply{capabilities_};
 }
 
@@ -193,7 +192,7 @@ Service::Load Service::load() {
   return {pool_.load(), queue_.held(), merged_calls_, kernels_.compiles()};
 }
 
-Service::FoundPlan Service::look_up(Call& call, Cache::Reach reach) {
+Service::FoundPlan Service::look_up(CallRecord& call, Cache::Reach reach) {
   FoundPlan plan{call.key, cache_.get(plan_entry(call.tenant.name_space, call.key), reach), true};
   call.times.lap("lookup");
   return plan;
@@ -201,7 +200,7 @@ Service::FoundPlan Service::look_up(Call& call, Cache::Reach reach) {
 
 // The ranks of a job send the very same bytes, whose hash is far cheaper than their graph's. So
 // calls are merged twice: by their bytes, and then by their key.
-absl::StatusOr<Service::FoundPlan> Service::obtain_plan(Request request, Call& call,
+absl::StatusOr<Service::FoundPlan> Service::obtain_plan(Request request, CallRecord& call,
                                                         IsCancelled is_cancelled) {
   const std::string& name_space = call.tenant.name_space;
   const std::string fingerprint =
@@ -226,7 +225,7 @@ absl::StatusOr<Service::FoundPlan> Service::obtain_plan(Request request, Call& c
 }
 
 // Sets the call's key. The graph is dropped here, so a call that goes on to wait holds little.
-absl::StatusOr<Toolchain> Service::identify(Request& request, Call& call) {
+absl::StatusOr<Toolchain> Service::identify(Request& request, CallRecord& call) {
   // The message and the graph each hold the constants, so the bytes of a huge request make way.
   constexpr size_t kHugeRequest = size_t{32} << 20;
   google::protobuf::Arena arena;
@@ -249,7 +248,7 @@ absl::StatusOr<Toolchain> Service::identify(Request& request, Call& call) {
 // requests. If its caller gives up, it gives up only its share, and goes on for as long as another
 // call has one.
 absl::StatusOr<Service::FoundPlan> Service::share_work(const std::string& name, Request& request,
-                                                       Call& call, IsCancelled is_cancelled,
+                                                       CallRecord& call, IsCancelled is_cancelled,
                                                        Work work) {
   auto share = in_flight_.join(name);
   if (!share.is_new) {
@@ -273,7 +272,8 @@ absl::StatusOr<Service::FoundPlan> Service::share_work(const std::string& name, 
 }
 
 absl::StatusOr<Service::FoundPlan> Service::find_or_make(Request& request,
-                                                         const Toolchain& toolchain, Call& call,
+                                                         const Toolchain& toolchain,
+                                                         CallRecord& call,
                                                          IsCancelled is_abandoned) {
   call.cache = "miss";
   if (FoundPlan plan = look_up(call, Cache::Reach::kFleet); plan.sealed != nullptr) return plan;
@@ -297,7 +297,7 @@ absl::StatusOr<Service::FoundPlan> Service::find_or_make(Request& request,
 }
 
 absl::StatusOr<CachedBytes> Service::make_plan(Request& request, const Toolchain& toolchain,
-                                               Call& call, IsCancelled is_abandoned) {
+                                               CallRecord& call, IsCancelled is_abandoned) {
   const JobOrigin origin{call.tenant.name_space, call.arrival};
   KFUSE_ASSIGN_OR_RETURN(v1::Plan plan,
                          draft_plan(pool_, draft_request(std::move(request.bytes), toolchain.arch),
@@ -317,7 +317,8 @@ absl::StatusOr<Ticket> Service::take_leave_to_wait(const Tenant& tenant) {
 }
 
 // A plan does not say which NVRTC made it, so its kernels are named for each.
-std::vector<std::string> Service::entries_of(const Call& call, const CachedBytes& sealed) const {
+std::vector<std::string> Service::entries_of(const CallRecord& call,
+                                             const CachedBytes& sealed) const {
   const std::string& name_space = call.tenant.name_space;
   std::vector<std::string> entries = {plan_entry(name_space, call.key),
                                       failure_entry(name_space, call.key)};

@@ -12,7 +12,7 @@
 #include "cache/leases.h"
 #include "cache/memory_tier.h"
 #include "cache/purge_log.h"
-#include "server/call.h"
+#include "server/call_record.h"
 #include "server/failures.h"
 #include "server/in_flight.h"
 #include "server/kernel_compiler.h"
@@ -59,10 +59,10 @@ class Service {
   // The room for a request of this size, which need not have arrived.
   absl::StatusOr<Ticket> admit(const Tenant& tenant, int64_t bytes);
 
-  absl::StatusOr<Reply> compile(Request request, Call& call, IsCancelled is_cancelled);
-  absl::StatusOr<Reply> fetch(Request request, Call& call, IsCancelled is_cancelled);
-  absl::StatusOr<Reply> purge(Request request, Call& call, IsCancelled is_cancelled);
-  absl::StatusOr<Reply> capabilities(Request request, Call& call, IsCancelled is_cancelled);
+  absl::StatusOr<Reply> compile(Request request, CallRecord& call, IsCancelled is_cancelled);
+  absl::StatusOr<Reply> fetch(Request request, CallRecord& call, IsCancelled is_cancelled);
+  absl::StatusOr<Reply> purge(Request request, CallRecord& call, IsCancelled is_cancelled);
+  absl::StatusOr<Reply> capabilities(Request request, CallRecord& call, IsCancelled is_cancelled);
 
   Load load();
   bool can_compile() const { return pool_.has_workers(); }
@@ -75,17 +75,18 @@ class Service {
   };
   using Work = absl::FunctionRef<absl::StatusOr<FoundPlan>(IsCancelled)>;
 
-  FoundPlan look_up(Call& call, Cache::Reach reach);
-  absl::StatusOr<FoundPlan> obtain_plan(Request request, Call& call, IsCancelled is_cancelled);
-  absl::StatusOr<Toolchain> identify(Request& request, Call& call);
-  absl::StatusOr<FoundPlan> share_work(const std::string& name, Request& request, Call& call,
+  FoundPlan look_up(CallRecord& call, Cache::Reach reach);
+  absl::StatusOr<FoundPlan> obtain_plan(Request request, CallRecord& call,
+                                        IsCancelled is_cancelled);
+  absl::StatusOr<Toolchain> identify(Request& request, CallRecord& call);
+  absl::StatusOr<FoundPlan> share_work(const std::string& name, Request& request, CallRecord& call,
                                        IsCancelled is_cancelled, Work work);
-  absl::StatusOr<FoundPlan> find_or_make(Request& request, const Toolchain& toolchain, Call& call,
-                                         IsCancelled is_abandoned);
-  absl::StatusOr<CachedBytes> make_plan(Request& request, const Toolchain& toolchain, Call& call,
-                                        IsCancelled is_abandoned);
+  absl::StatusOr<FoundPlan> find_or_make(Request& request, const Toolchain& toolchain,
+                                         CallRecord& call, IsCancelled is_abandoned);
+  absl::StatusOr<CachedBytes> make_plan(Request& request, const Toolchain& toolchain,
+                                        CallRecord& call, IsCancelled is_abandoned);
   absl::StatusOr<Ticket> take_leave_to_wait(const Tenant& tenant);
-  std::vector<std::string> entries_of(const Call& call, const CachedBytes& sealed) const;
+  std::vector<std::string> entries_of(const CallRecord& call, const CachedBytes& sealed) const;
 
   const Options options_;
   Cache cache_;

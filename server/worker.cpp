@@ -15,7 +15,7 @@
 namespace kfuse {
 namespace {
 
-// For what reap() says. Such an end is no fault of the job.
+// `ending` is what reap() says. A signal from outside is no fault of the job.
 bool was_ended_by_another(std::string_view ending) {
   return ending.starts_with(fmt::format("signal {} ", SIGKILL)) ||
          ending.starts_with(fmt::format("signal {} ", SIGTERM));
@@ -27,7 +27,8 @@ Worker::~Worker() {
   if (socket_.is_open()) kill_process();
 }
 
-absl::StatusOr<Message> Worker::ask(const Message& request, absl::FunctionRef<bool()> is_wanted) {
+absl::StatusOr<worker::Answer> Worker::ask(const worker::Request& request,
+                                           absl::FunctionRef<bool()> is_wanted) {
   constexpr int kTickMilliseconds = 20;
   if (socket_.is_open() && died_idle()) kill_process();
   if (!socket_.is_open()) {
@@ -42,11 +43,12 @@ absl::StatusOr<Message> Worker::ask(const Message& request, absl::FunctionRef<bo
     return is_wanted() ? kWorthRemembering.on(check_limits(started))
                        : absl::CancelledError("nobody wants the answer");
   };
-  const absl::Status sent = send_message(socket_.number(), request, await);
-  absl::StatusOr<Message> answer = sent.ok() ? receive_message(socket_.number(), await) : sent;
-  if (answer.ok()) return answer;
+  worker::Answer answer;
+  absl::Status status = send_message(socket_.number(), request, await);
+  if (status.ok()) status = receive_message(socket_.number(), answer, await);
+  if (status.ok()) return answer;
   const std::string ending = kill_process();
-  if (!absl::IsUnavailable(answer.status())) return answer;
+  if (!absl::IsUnavailable(status)) return status;
   const absl::Status crash = internal_error("a compile worker ended with {}", ending);
   return was_ended_by_another(ending) ? crash : kWorthRemembering.on(crash);
 }

@@ -62,7 +62,7 @@ std::optional<QueuedJob> WorkerPool::next_job(const std::stop_token& stop) {
 
 // Returns whether the job needed the worker.
 bool WorkerPool::run(const QueuedJob& queued, Worker& worker, const std::stop_token& stop) {
-  std::optional<Message> request = offer_turn(queued);
+  std::optional<worker::Request> request = offer_turn(queued);
   if (!request) return false;
   // Time is charged as it passes, so that a long job counts before it ends.
   auto charge = [&, since = Clock::now()]() mutable {
@@ -71,7 +71,7 @@ bool WorkerPool::run(const QueuedJob& queued, Worker& worker, const std::stop_to
     queue_.charge(queued.origin.name_space, since - before);
   };
   const auto ask = [&] {
-    absl::StatusOr<Message> packed = worker.ask(*request, [&] {
+    absl::StatusOr<worker::Answer> packed = worker.ask(*request, [&] {
       charge();
       if (const auto owned = queued.job.lock()) owned->tick();
       return !queued.job.expired() && !stop.stop_requested();
@@ -80,7 +80,7 @@ bool WorkerPool::run(const QueuedJob& queued, Worker& worker, const std::stop_to
     return packed;
   };
   ++busy_workers_;
-  absl::StatusOr<Message> packed = ask();
+  absl::StatusOr<worker::Answer> packed = ask();
   if (absl::IsInternal(packed.status())) packed = ask();
   --busy_workers_;
   request.reset();
@@ -91,7 +91,7 @@ bool WorkerPool::run(const QueuedJob& queued, Worker& worker, const std::stop_to
   return true;
 }
 
-std::optional<Message> WorkerPool::offer_turn(const QueuedJob& queued) {
+std::optional<worker::Request> WorkerPool::offer_turn(const QueuedJob& queued) {
   const std::shared_ptr<Job> owned = queued.job.lock();
   const Job::Turn turn = owned == nullptr ? Job::Turn::kNeedless : owned->take_turn();
   if (turn == Job::Turn::kRun) return owned->take_request();

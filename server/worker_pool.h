@@ -1,5 +1,5 @@
-// Runs jobs in long-lived child processes, so that a crash or a hang costs one job. It knows only
-// bytes.
+// Runs jobs in long-lived child processes, so that a crash or a hang costs one job. It does not
+// look into their requests.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -27,12 +27,12 @@ class Job {
 
   // A worker is free. After kLater, the job is asked again shortly, and others go meanwhile.
   virtual Turn take_turn() { return Turn::kRun; }
-  virtual Message take_request() = 0;
+  virtual worker::Request take_request() = 0;
   // Called many times a second while a worker is at it.
   virtual void tick() {}
   // The worker's answer, or why the worker was lost (see Worker::ask). A job whose worker crashed
   // has been given to a second one.
-  virtual void finish(absl::StatusOr<Message> answer) = 0;
+  virtual void finish(absl::StatusOr<worker::Answer> answer) = 0;
 };
 
 // The pool owns no job. One that its owners drop leaves the queue, or has its worker killed.
@@ -65,7 +65,7 @@ class WorkerPool {
   void drive_worker(const std::stop_token& stop);
   std::optional<QueuedJob> next_job(const std::stop_token& stop);
   bool run(const QueuedJob& queued, Worker& worker, const std::stop_token& stop);
-  std::optional<Message> offer_turn(const QueuedJob& queued);
+  std::optional<worker::Request> offer_turn(const QueuedJob& queued);
   void await_sequel(const std::string& name_space, const std::stop_token& stop);
 
   const WorkerOptions options_;

@@ -1,5 +1,6 @@
 // A worker for the pool's tests: it does as a request says, and echoes any other.
 
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -7,15 +8,31 @@
 #include "server/messages.h"
 #include "support/status.h"
 
+namespace {
+
+kfuse::worker::Answer answer_with(const std::string& text) {
+  kfuse::worker::Answer answer;
+  answer.set_binaries(text);
+  return answer;
+}
+
+void send_raw(std::string_view bytes) { send(STDIN_FILENO, bytes.data(), bytes.size(), 0); }
+
+}  // namespace
+
 int main() {
+  using kfuse::worker::Answer, kfuse::worker::Request;
   std::string hoard;
-  kfuse::serve_messages([&](kfuse::Message request) -> absl::StatusOr<kfuse::Message> {
-    const std::string& order = request[0];
-    if (order == "pid") return kfuse::Message{std::to_string(getpid())};
+  kfuse::serve_messages([&](const Request& request) -> absl::StatusOr<Answer> {
+    const std::string& order = request.compile_request();
+    if (order == "pid") return answer_with(std::to_string(getpid()));
     if (order == "refuse") return kfuse::invalid_argument("refused");
-    if (order == "die") raise(SIGKILL);
+    // Each starts with a length. No field has the wire type 7, and the second lacks its bytes.
+    if (order == "babble") send_raw("\x01\x0f");
+    if (order == "break off") send_raw("\x7f");
+    if (order == "die" || order == "break off") raise(SIGKILL);
     if (order.starts_with("grow")) hoard.assign(size_t{160} << 20, 'x');
     if (order.ends_with("hang")) pause();
-    return request;
+    return answer_with(order);
   });
 }

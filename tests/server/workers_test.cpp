@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <numeric>
 
 #include "server/in_flight.h"
 #include "server/worker_pool.h"
@@ -21,9 +22,13 @@ struct ScriptedJob : Job, Outcome<std::string> {
   explicit ScriptedJob(std::string order) : order(std::move(order)) {}
 
   Turn take_turn() override { return is_ready ? Turn::kRun : Turn::kLater; }
-  Message take_request() override { return {order}; }
-  void finish(absl::StatusOr<Message> answer) override {
-    answer.ok() ? set(answer->at(0)) : set(answer.status());
+  worker::Request take_request() override {
+    worker::Request request;
+    request.set_compile_request(order);
+    return request;
+  }
+  void finish(absl::StatusOr<worker::Answer> answer) override {
+    answer.ok() ? set(answer->binaries()) : set(answer.status());
   }
   absl::StatusOr<std::string> answer() {
     return await([] { return false; });
@@ -53,6 +58,23 @@ TEST_CASE("a worker stays warm across answers and errors") {
   CHECK(value_of(ask(pool, "")).empty());
   check_error(ask(pool, "refuse"), StatusCode::kInvalidArgument, "refused");
   CHECK(value_of(ask(pool, "pid")) == worker);
+}
+
+TEST_CASE("a message of any size arrives whole") {
+  WorkerPool pool(scripted(), 1);
+  // These sizes straddle the end of a stream's first block.
+  for (size_t size = (64 << 10) - 24; size <= (64 << 10) + 8; ++size) {
+    std::string order(size, '\0');
+    std::iota(order.begin(), order.end(), '\0');
+    CHECK((value_of(ask(pool, order)) == order));
+  }
+}
+
+TEST_CASE("a worker whose answer is malformed or cut short is replaced") {
+  WorkerPool pool(scripted(), 1);
+  check_error(ask(pool, "babble"), StatusCode::kInternal, "a worker's message is malformed");
+  check_error(ask(pool, "break off"), StatusCode::kInternal, "a compile worker ended");
+  CHECK(value_of(ask(pool, "next")) == "next");
 }
 
 TEST_CASE("a job that ends two workers fails, and no other does") {

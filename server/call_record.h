@@ -12,7 +12,7 @@
 
 namespace kfuse {
 
-struct Call {
+struct CallRecord {
   std::string_view method;  // Such as "compile".
   Tenant tenant;
   std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();

@@ -1,4 +1,5 @@
 kfuse_library(kfuse_ops
-  SOURCES builder.cpp builder_views.cpp contractions.cpp formulas.cpp pooling.cpp selection.cpp
-          shape_values.cpp size_equations.cpp stretches.cpp
+  SOURCES activations.cpp arithmetic.cpp builder.cpp builder_views.cpp contractions.cpp edge_pads.cpp
+          formulas.cpp normalizations.cpp pooling.cpp rearrangements.cpp reductions.cpp resize.cpp
+          selection.cpp shape_values.cpp size_equations.cpp special_functions.cpp stretches.cpp
   PUBLIC kfuse_reference)

@@ -1,43 +1,35 @@
-// The activations that several dialects share. Each takes floats, and passes a NaN on.
+// The activations. Each takes floats, and passes a NaN on.
 #pragma once
 
-#include "compiler/ops/arithmetic.h"
+#include "compiler/ops/builder.h"
 
 namespace kfuse {
 
-// x, but `otherwise` where x is negative.
-inline Value rectified_to(Value x, Value otherwise) { return select(is_negative(x), otherwise, x); }
+Value sigmoid(Value x);
+Value log_sigmoid(Value x);
+// Swish: x * sigmoid(slope * x). With a slope of 1 it is SiLU.
+Value swish(Value x, double slope = 1);
+Value gelu_by_erf(Value x);
+Value gelu_by_tanh(Value x);
 
-inline Value exponential_unit(Value x, double alpha) {
-  const Value curve = pointwise(Primitive::kExpm1, x);
-  return rectified_to(x, curve * like(x, alpha));
-}
+// `slope` is broadcast against x.
+Value leaky_relu(Value x, Value slope);
+Value elu(Value x, double alpha);
+Value selu(Value x, double alpha, double scale);
+// Unlike that of elu(), its slope is 1 on both sides of 0.
+Value celu(Value x, double alpha);
 
-// Its slope is 1 on both sides of 0.
-inline Value continuous_exponential_unit(Value x, double alpha) {
-  const Value scale = like(x, alpha);
-  return rectified_to(x, pointwise(Primitive::kExpm1, x / scale) * scale);
-}
+// The line slope * x + offset, clamped from 0 to 1.
+Value hard_sigmoid(Value x, double slope, double offset);
+Value hard_swish(Value x);
 
-inline Value clamped(Value x, double low, double high) {
-  const Value raised = pointwise(Primitive::kMax, x, like(x, low));
-  return pointwise(Primitive::kMin, raised, like(x, high));
-}
-
-// From 0 to 1.
-inline Value clamped_line(Value x, double slope, double offset) {
-  const Value sloped = x * like(x, slope);
-  return clamped(sloped + like(x, offset), 0, 1);
-}
-
-inline Value soft_sign(Value x) {
-  const Value magnitude = pointwise(Primitive::kAbs, x);
-  return x / (magnitude + like(x, 1));
-}
-
-// What log(1 + exp(x)) has beyond max(x, 0). Its exponential cannot overflow.
-inline Value softplus_excess(Value x) {
-  return pointwise(Primitive::kLog1p, pointwise(Primitive::kExp, -pointwise(Primitive::kAbs, x)));
-}
+Value softsign(Value x);
+// log(1 + exp(x)), which does not overflow.
+Value softplus(Value x);
+// softplus(beta * x) / beta, but x itself where beta * x is above the threshold.
+Value softplus(Value x, double beta, double threshold);
+Value mish(Value x);
+// Mish by the softplus that has a threshold.
+Value mish(Value x, double threshold);
 
 }  // namespace kfuse

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/reductions.h"
 #include "support/status.h"
 
 namespace kfuse {
@@ -42,6 +43,30 @@ Value windows_of(Value x, std::span<const Slide> slides, Scalar filler) {
 Value pool(Primitive combiner, Value x, std::span<const Slide> slides) {
   const Value windows = windows_of(x, slides, identity_of(combiner, x.dtype()));
   return reduce(combiner, windows, axes_from(x.rank(), windows), false);
+}
+
+// The last axes of `windows` are `taps`. `positions` is broadcast to it, and is the highest i64
+// where a tap lies on no element.
+Value position_of_maximum(Value windows, Value positions, std::span<const int64_t> taps) {
+  using enum Primitive;
+  Builder& builder = windows.builder();
+  const Scalar nowhere = Scalar::highest(DType::kI64);
+  // The least key wins. That of a NaN is its position's complement, which is negative.
+  const Value is_maximum = pointwise(kEq, windows, reduce(kMax, windows, taps, true));
+  const Value keys = select(pointwise(kNe, windows, windows), pointwise(kNot, positions),
+                            select(is_maximum, positions, builder.fill(nowhere)));
+  const Value least = reduce(kMin, keys, taps, false);
+  return select(pointwise(kEq, least, builder.fill(nowhere)), like(least, -1),
+                pointwise(kMax, least, pointwise(kNot, least)));
+}
+
+// The position of each element of x, in row-major order over its last axes.
+Value pooled_positions(Value x, int axis_count) {
+  return flat_positions(x, axes_from(x.rank() - axis_count, x));
+}
+
+Value adaptive_taps(Value x, const Shape& shape, int axis_count, Scalar filler) {
+  return along_stretches(x, adaptive_windows(x, shape, axis_count), filler);
 }
 
 }  // namespace
@@ -87,19 +112,6 @@ Value max_pool_positions(Value x, std::span<const Slide> slides) {
   return position_of_maximum(windows, positions, axes_from(x.rank(), windows));
 }
 
-Value position_of_maximum(Value windows, Value positions, std::span<const int64_t> taps) {
-  using enum Primitive;
-  Builder& builder = windows.builder();
-  const Scalar nowhere = Scalar::highest(DType::kI64);
-  // The least key wins. That of a NaN is its position's complement, which is negative.
-  const Value is_maximum = pointwise(kEq, windows, reduce(kMax, windows, taps, true));
-  const Value keys = select(pointwise(kNe, windows, windows), pointwise(kNot, positions),
-                            select(is_maximum, positions, builder.fill(nowhere)));
-  const Value least = reduce(kMin, keys, taps, false);
-  return select(pointwise(kEq, least, builder.fill(nowhere)), like(least, -1),
-                pointwise(kMax, least, pointwise(kNot, least)));
-}
-
 Value sum_pool(Value x, std::span<const Slide> slides) { return pool(Primitive::kAdd, x, slides); }
 
 Value taps_within(Value x, std::span<const Slide> slides, bool counts_padding) {
@@ -119,6 +131,53 @@ Value taps_within(Value x, std::span<const Slide> slides, bool counts_padding) {
     product = product * builder.index(max(end_tap - first_tap, 0), stops);
   }
   return cast(product, x.dtype());
+}
+
+std::vector<Stretch> covering_windows(Value x, Value pooled, std::span<const Slide> slides) {
+  if (pooled.rank() != x.rank()) fail(invalid_argument("its tensors differ in rank"));
+  std::vector<Stretch> covers;
+  for (int k = 0; k < std::ssize(slides); ++k) {
+    const Slide& slide = slides[k];
+    const int axis = x.rank() - static_cast<int>(slides.size()) + k;
+    const Expr place = Expr::variable(axis, x.size(axis)) + slide.before;
+    covers.push_back({axis, x.size(axis), max(ceil_div(place - slide.span() + 1, slide.stride), 0),
+                      min(floor_div(place, slide.stride) + 1, pooled.size(axis)),
+                      ceil_div(slide.span(), slide.stride)});
+  }
+  return covers;
+}
+
+Value adaptive_max_pool(Value x, const Shape& shape, int axis_count) {
+  const Value windows = adaptive_taps(x, shape, axis_count, Scalar::lowest(x.dtype()));
+  return reduce(Primitive::kMax, windows, axes_from(x.rank(), windows), false);
+}
+
+Value adaptive_max_pool_positions(Value x, const Shape& shape, int axis_count) {
+  const Value windows = adaptive_taps(x, shape, axis_count, Scalar::lowest(x.dtype()));
+  const Value positions = adaptive_taps(pooled_positions(x, axis_count), shape, axis_count,
+                                        Scalar::highest(DType::kI64));
+  return position_of_maximum(windows, positions, axes_from(x.rank(), windows));
+}
+
+Value adaptive_average_pool(Value x, const Shape& shape, int axis_count) {
+  const std::vector<Stretch> windows = adaptive_windows(x, shape, axis_count);
+  const bool is_global =
+      std::ranges::all_of(windows, [](const Stretch& each) { return each.count == 1; });
+  if (is_global) return mean(x, axes_from(x.rank() - axis_count, x), true);
+  const Value sums = sum_of_stretches(x, windows);
+  return sums / window_sizes(sums, windows);
+}
+
+Value gradient_of_max_pool(Value x, Value gradient, Value positions,
+                           std::span<const Stretch> covers) {
+  const auto axis_count = static_cast<int>(covers.size());
+  const Value named = along_stretches(broadcast_to(positions, gradient.shape()), covers,
+                                      Scalar::highest(positions.dtype()));
+  const Value is_chosen = pointwise(
+      Primitive::kEq, named, with_trailing_axes(pooled_positions(x, axis_count), axis_count));
+  const Value offered = along_stretches(gradient, covers, Scalar::from_real(gradient.dtype(), 0));
+  const Value shares = select(is_chosen, offered, like(gradient, 0));
+  return reduce(Primitive::kAdd, shares, axes_from(x.rank(), shares), false);
 }
 
 }  // namespace kfuse

@@ -1,9 +1,10 @@
-// Pooling, as reductions over a view of a padded tensor. Dialects share it.
+// Pooling, as reductions over a view of a padded tensor.
 #pragma once
 
 #include <span>
 
 #include "compiler/ops/builder.h"
+#include "compiler/ops/stretches.h"
 
 namespace kfuse {
 
@@ -37,12 +38,23 @@ Value max_pool(Value x, std::span<const Slide> slides);
 // Where each window has its last NaN, or else its first maximum, in row-major order over the pooled
 // axes. It is -1 for a window that sees only padding.
 Value max_pool_positions(Value x, std::span<const Slide> slides);
-// The same for any windows, whose last axes are `taps`. `positions` is broadcast to them, and is
-// the highest i64 where a tap lies on no element.
-Value position_of_maximum(Value windows, Value positions, std::span<const int64_t> taps);
 Value sum_pool(Value x, std::span<const Slide> slides);
 // How many of each window's taps lie on x, or if `counts_padding`, on x or its padding. It has x's
 // dtype, and only the pooled axes.
 Value taps_within(Value x, std::span<const Slide> slides, bool counts_padding);
+
+// For each element of x, the stops of `pooled` whose windows reach over it.
+std::vector<Stretch> covering_windows(Value x, Value pooled, std::span<const Slide> slides);
+
+// An adaptive pool brings the last `axis_count` axes of x to the sizes that they have in `shape`.
+
+Value adaptive_max_pool(Value x, const Shape& shape, int axis_count);
+// The positions are chosen and counted as by max_pool_positions().
+Value adaptive_max_pool_positions(Value x, const Shape& shape, int axis_count);
+Value adaptive_average_pool(Value x, const Shape& shape, int axis_count);
+
+// Each element of x gets the gradients of those covering windows whose maximum is at its position.
+Value gradient_of_max_pool(Value x, Value gradient, Value positions,
+                           std::span<const Stretch> covers);
 
 }  // namespace kfuse

@@ -42,11 +42,6 @@ Value sum_of_stretches(Value x, std::span<const Stretch> stretches) {
   return reduce(Primitive::kAdd, taps, axes_from(x.rank(), taps), false);
 }
 
-Value mean_of_stretches(Value x, std::span<const Stretch> stretches) {
-  const Value sums = sum_of_stretches(x, stretches);
-  return sums / window_sizes(sums, stretches);
-}
-
 std::vector<Stretch> adaptive_windows(Value x, const Shape& shape, int axis_count) {
   if (x.rank() < axis_count || std::ssize(shape) != x.rank()) {
     fail(invalid_argument("shape {} does not pool to {} along {} axes", to_string(x.shape()),

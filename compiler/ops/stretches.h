@@ -9,9 +9,9 @@
 
 namespace kfuse {
 
-// Place j of `count` has the elements of `axis` from `first` up to `end`, which are at most `taps`
-// and lie within the axis. Both bounds are over j, which is Expr::variable(axis, count), and
-// `first` is never negative.
+// The windows along one axis. Place j of `count` has the elements of `axis` from `first` up to
+// `end`, which are at most `taps` and lie within the axis. Both bounds are over j, which is
+// Expr::variable(axis, count), and `first` is never negative.
 struct Stretch {
   int axis;
   Expr count;
@@ -25,7 +25,6 @@ struct Stretch {
 Value along_stretches(Value x, std::span<const Stretch> stretches, Scalar filler);
 // The sum of each stretch's elements.
 Value sum_of_stretches(Value x, std::span<const Stretch> stretches);
-Value mean_of_stretches(Value x, std::span<const Stretch> stretches);
 
 // The windows by which the last axes of x shrink or grow to those of `shape`. Window j of m over n
 // elements holds element i just if window i of n over m elements holds j. So the same function

@@ -3,7 +3,11 @@
 
 #include <vector>
 
+#include "compiler/ops/activations.h"
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/normalizations.h"
+#include "compiler/ops/rearrangements.h"
+#include "compiler/ops/reductions.h"
 #include "tests/testing.h"
 
 namespace kfuse::testing {

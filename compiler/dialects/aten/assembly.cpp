@@ -4,6 +4,7 @@
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
 #include "compiler/dialects/aten/views.h"
+#include "compiler/ops/formulas.h"
 #include "compiler/ops/selection.h"
 #include "support/status.h"
 
@@ -48,13 +49,6 @@ void cat(Call& call) {
   give(call, parts.empty() ? call.builder().fill(Scalar(), {0}) : concat(parts, axis));
 }
 
-// A negative amount cuts elements off.
-Value pad_axis(Value x, int64_t axis, const Expr& before, const Expr& after, Value border) {
-  const Expr first = max(-before, 0);
-  const Value kept = slice(x, axis, first, x.size(axis) - first - max(-after, 0));
-  return pad(kept, axis, max(before, 0), max(after, 0), border);
-}
-
 void constant_pad(Call& call) {
   Value x = tensor(call);
   const Value border = call.has("value") ? checked_operand(call, "value", x.dtype()) : like(x, 0);
@@ -65,7 +59,7 @@ void constant_pad(Call& call) {
     if ((x.size(axis) + min(amounts[k], 0) + min(amounts[k + 1], 0)).range().min < 0) {
       call.refuse("it may cut off more than there is");
     }
-    x = pad_axis(x, axis, amounts[k], amounts[k + 1], border);
+    x = pad_or_cut(x, axis, amounts[k], amounts[k + 1], border);
   }
   give(call, x);
 }

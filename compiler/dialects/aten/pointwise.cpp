@@ -4,6 +4,7 @@
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/pointwise_formulas.h"
 #include "compiler/dialects/aten/tables.h"
+#include "compiler/ops/activations.h"
 #include "compiler/ops/formulas.h"
 #include "support/status.h"
 
@@ -116,10 +117,12 @@ void round_to_decimals(Call& call) {
 }
 
 void clamp(Call& call) {
-  Value x = as_result(call, "self");
-  if (call.has("min")) x = pointwise(kMax, x, checked_operand(call, "min", x.dtype()));
-  if (call.has("max")) x = pointwise(kMin, x, checked_operand(call, "max", x.dtype()));
-  give(call, x);
+  const Value x = as_result(call, "self");
+  const auto bound = [&](std::string_view name) {
+    return call.has(name) ? std::optional(checked_operand(call, name, x.dtype())) : std::nullopt;
+  };
+  const std::optional<Value> low = bound("min");
+  give(call, clamped(x, low, bound("max")));
 }
 
 void where(Call& call) {

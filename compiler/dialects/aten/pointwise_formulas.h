@@ -33,11 +33,6 @@ inline Value has_sign_bit(Value x) {
 }
 inline Value magnitude(Value x) { return x.dtype() == DType::kBool ? x : pointwise(kAbs, x); }
 
-inline Value is_infinite(Value x) {
-  if (!is_float(x.dtype())) return x.builder().fill(Scalar(), x.shape());
-  return pointwise(kEq, magnitude(x), like(x, std::numeric_limits<double>::infinity()));
-}
-
 inline Value angle(Value x) {
   return select(is_nan(x), x, select(is_negative(x), like(x, std::numbers::pi), like(x, 0)));
 }

@@ -43,30 +43,6 @@ std::vector<Slide> fixed_slides(Call& call, Value x, int axis_count, const Shape
   return slides;
 }
 
-// For each element of x, the stops of `pooled` whose windows reach over it.
-std::vector<Stretch> covering_windows(Value x, Value pooled, std::span<const Slide> slides) {
-  if (pooled.rank() != x.rank()) fail(invalid_argument("its tensors differ in rank"));
-  std::vector<Stretch> covers;
-  for (int k = 0; k < std::ssize(slides); ++k) {
-    const Slide& slide = slides[k];
-    const int axis = x.rank() - static_cast<int>(slides.size()) + k;
-    const Expr place = Expr::variable(axis, x.size(axis)) + slide.before;
-    covers.push_back({axis, x.size(axis), max(ceil_div(place - slide.span() + 1, slide.stride), 0),
-                      min(floor_div(place, slide.stride) + 1, pooled.size(axis)),
-                      ceil_div(slide.span(), slide.stride)});
-  }
-  return covers;
-}
-
-// The position of each element of x, in row-major order over its last axes.
-Value pooled_positions(Value x, int axis_count) {
-  Expr position = 0;
-  for (int axis = x.rank() - axis_count; axis < x.rank(); ++axis) {
-    position = position * x.size(axis) + Expr::variable(axis, x.size(axis));
-  }
-  return x.builder().index(position, x.shape());
-}
-
 Value divisor_of_averages(Call& call, Value x, std::span<const Slide> slides) {
   const bool counts_padding = call.flag("count_include_pad", true);
   return call.has("divisor_override") ? like(x, call.real("divisor_override"))
@@ -90,41 +66,23 @@ void pool_averages(Call& call) {
                        divisor_of_averages(call, x, slides)));
 }
 
-std::vector<Stretch> windows_asked_for(Call& call, Value x, int axis_count) {
+Shape pooled_shape(Call& call) {
   call.ignore("output_size");
-  return adaptive_windows(x, result_type(call).shape, axis_count);
+  return result_type(call).shape;
 }
 
 template <int kAxisCount>
 void adaptive_maxima(Call& call) {
   const Value x = tensor(call);
-  const std::vector<Stretch> windows = windows_asked_for(call, x, kAxisCount);
-  const Value values = along_stretches(x, windows, Scalar::lowest(x.dtype()));
-  const std::vector<int64_t> taps = axes_from(x.rank(), values);
-  give(call, reduce(Primitive::kMax, values, taps, false));
-  if (!call.wants(1)) return;
-  const Value positions =
-      along_stretches(pooled_positions(x, kAxisCount), windows, Scalar::highest(DType::kI64));
-  give(call, position_of_maximum(values, positions, taps), 1);
+  const Shape shape = pooled_shape(call);
+  give(call, adaptive_max_pool(x, shape, kAxisCount));
+  if (call.wants(1)) give(call, adaptive_max_pool_positions(x, shape, kAxisCount), 1);
 }
 
 template <int kAxisCount>
 void adaptive_averages(Call& call) {
   const Value x = widen(tensor(call));
-  give(call, mean_of_stretches(x, windows_asked_for(call, x, kAxisCount)));
-}
-
-// Each element of x gets the gradients of those covering windows whose index names it.
-void give_gradient_of_maxima(Call& call, Value x, Value gradient, std::span<const Stretch> covers) {
-  const Value indices = broadcast_to(tensor(call, "indices"), gradient.shape());
-  const auto axis_count = static_cast<int>(covers.size());
-  const Value is_chosen =
-      pointwise(Primitive::kEq, along_stretches(indices, covers, Scalar::highest(indices.dtype())),
-                with_trailing_axes(pooled_positions(x, axis_count), axis_count));
-  const Value shares =
-      select(is_chosen, along_stretches(gradient, covers, Scalar::from_real(gradient.dtype(), 0)),
-             like(gradient, 0));
-  give(call, reduce(Primitive::kAdd, shares, axes_from(x.rank(), shares), false));
+  give(call, adaptive_average_pool(x, pooled_shape(call), kAxisCount));
 }
 
 template <int kAxisCount>
@@ -132,14 +90,16 @@ void gradient_of_maxima(Call& call) {
   const Value x = tensor(call);
   const Value gradient = widen(tensor(call, "grad_output"));
   const std::vector<Slide> slides = fixed_slides(call, x, kAxisCount, gradient.shape());
-  give_gradient_of_maxima(call, x, gradient, covering_windows(x, gradient, slides));
+  const std::vector<Stretch> covers = covering_windows(x, gradient, slides);
+  give(call, gradient_of_max_pool(x, gradient, tensor(call, "indices"), covers));
 }
 
 template <int kAxisCount>
 void gradient_of_adaptive_maxima(Call& call) {
   const Value x = tensor(call);
   const Value gradient = widen(tensor(call, "grad_output"));
-  give_gradient_of_maxima(call, x, gradient, adaptive_windows(gradient, x.shape(), kAxisCount));
+  const std::vector<Stretch> covers = adaptive_windows(gradient, x.shape(), kAxisCount);
+  give(call, gradient_of_max_pool(x, gradient, tensor(call, "indices"), covers));
 }
 
 template <int kAxisCount>

@@ -4,6 +4,8 @@
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/normalizations.h"
+#include "compiler/ops/reductions.h"
 
 namespace kfuse::aten {
 namespace {

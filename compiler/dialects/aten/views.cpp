@@ -6,6 +6,7 @@
 #include "compiler/dialects/aten/arguments.h"
 #include "compiler/dialects/aten/tables.h"
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/rearrangements.h"
 #include "support/status.h"
 
 namespace kfuse::aten {
@@ -25,17 +26,6 @@ Value without_axes(Value x, const Axes& axes) {
 
 Value entry(Value x, int axis, const Expr& position) {
   return without_axes(slice(x, axis, position, 1), {axis});
-}
-
-// Gives each axis that "dims" lists the coordinate `moved(coordinate, size, place in the list)`.
-Value remap_axes(Call& call, Value x, absl::FunctionRef<Expr(Expr, Expr, size_t)> moved) {
-  const std::vector<int64_t> axes = call.repeatable_axes("dims");
-  IndexMap map = axis_variables(x.shape());
-  for (size_t k = 0; k < axes.size() && x.rank() > 0; ++k) {
-    const int axis = checked_axis(axes[k], x.rank());
-    map[axis] = moved(map[axis], x.size(axis), k);
-  }
-  return view(x, x.shape(), map);
 }
 
 void copy_of_self(Call& call) {
@@ -205,27 +195,24 @@ void unfold(Call& call) {
   give(call, view(x, shape, map));
 }
 
-void flip(Call& call) {
-  give(call, remap_axes(call, tensor(call),
-                        [](const Expr& at, const Expr& size, size_t) { return size - 1 - at; }));
+void flip_axes(Call& call) {
+  Value x = tensor(call);
+  for (const int64_t axis : call.repeatable_axes("dims")) {
+    if (x.rank() > 0) x = flip(x, axis);
+  }
+  give(call, x);
 }
 
-void roll(Call& call) {
-  const Value x = tensor(call);
+void roll_axes(Call& call) {
+  Value x = tensor(call);
   const Shape shifts = call.sizes("shifts");
-  const size_t axis_count = call.integers("dims").size();
-  if (shifts.size() != std::max<size_t>(axis_count, 1)) {
-    fail(invalid_argument("{} shifts for {} axes", shifts.size(), axis_count));
+  const std::vector<int64_t> axes = call.repeatable_axes("dims");
+  if (shifts.size() != std::max<size_t>(axes.size(), 1)) {
+    fail(invalid_argument("{} shifts for {} axes", shifts.size(), axes.size()));
   }
-  const auto shifted = [&](const Expr& at, const Expr& size, size_t k) {
-    return mod(at + mod(-shifts[k], size), size);
-  };
-  if (axis_count > 0) {
-    give(call, remap_axes(call, x, shifted));
-    return;
-  }
-  const Expr position = offset_of(axis_variables(x.shape()), row_major_strides(x.shape()));
-  give(call, view(x, x.shape(), unflatten(shifted(position, volume(x.shape()), 0), x.shape())));
+  if (axes.empty() || x.rank() == 0) return give(call, roll_flat(x, shifts[0]));
+  for (size_t k = 0; k < axes.size(); ++k) x = roll(x, axes[k], shifts[k]);
+  give(call, x);
 }
 
 void repeat(Call& call) {
@@ -275,8 +262,8 @@ std::vector<DialectOp> view_ops() {
       {"diagonal.default", diagonal},
       {"diagonal_scatter.default", diagonal_scatter},
       {"unfold.default", unfold},
-      {"flip.default", flip},
-      {"roll.default", roll},
+      {"flip.default", flip_axes},
+      {"roll.default", roll_axes},
       {"repeat.default", repeat},
   };
 }

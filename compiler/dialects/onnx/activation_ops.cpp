@@ -12,7 +12,7 @@ Value relu(Call& call) { return rectified(call.input(0)); }
 
 Value prelu(Call& call) {
   const Value x = call.input(0);
-  return rectified_to(x, x * broadcast_to(call.input(1), x.shape()));
+  return leaky_relu(x, broadcast_to(call.input(1), x.shape()));
 }
 
 template <Value (*kFormula)(Call&, Value)>
@@ -21,9 +21,12 @@ Value activation(Call& call) {
   return cast(kFormula(call, widen(x)), x.dtype());
 }
 
-Value logistic(Call& /*call*/, Value x) { return sigmoid(x); }
+template <Value (*kFormula)(Value)>
+Value without_attributes(Call& /*call*/, Value x) {
+  return kFormula(x);
+}
 
-Value swish(Call& call, Value x) { return x * sigmoid(x * like(x, call.real("alpha", 1))); }
+Value swish(Call& call, Value x) { return kfuse::swish(x, call.real("alpha", 1)); }
 
 Value gelu(Call& call, Value x) {
   enum class Approximation : uint8_t { kNone, kTanh };
@@ -32,33 +35,22 @@ Value gelu(Call& call, Value x) {
 }
 
 Value leaky_relu(Call& call, Value x) {
-  return rectified_to(x, x * like(x, call.real("alpha", 0.01F)));
+  return kfuse::leaky_relu(x, like(x, call.real("alpha", 0.01F)));
 }
 
-Value elu(Call& call, Value x) { return exponential_unit(x, call.real("alpha", 1)); }
+Value elu(Call& call, Value x) { return kfuse::elu(x, call.real("alpha", 1)); }
 
 Value selu(Call& call, Value x) {
-  const Value unit = exponential_unit(x, call.real("alpha", 1.67326319F));
-  return unit * like(x, call.real("gamma", 1.05070102F));
+  const double alpha = call.real("alpha", 1.67326319F);
+  return kfuse::selu(x, alpha, call.real("gamma", 1.05070102F));
 }
 
 Value hard_sigmoid(Call& call, Value x) {
   const double alpha = call.real("alpha", 0.2F);
-  return clamped_line(x, alpha, call.real("beta", 0.5));
+  return kfuse::hard_sigmoid(x, alpha, call.real("beta", 0.5));
 }
 
-Value hard_swish(Call& /*call*/, Value x) { return x * clamped_line(x, 1.0 / 6, 0.5); }
-
-Value softplus(Call& /*call*/, Value x) {
-  const Value excess = softplus_excess(x);
-  return pointwise(kMax, x, like(x, 0)) + excess;
-}
-
-Value softsign(Call& /*call*/, Value x) { return soft_sign(x); }
-
-Value mish(Call& call, Value x) { return x * pointwise(kTanh, softplus(call, x)); }
-
-Value celu(Call& call, Value x) { return continuous_exponential_unit(x, call.real("alpha", 1)); }
+Value celu(Call& call, Value x) { return kfuse::celu(x, call.real("alpha", 1)); }
 
 Value thresholded_relu(Call& call, Value x) {
   const Value is_above = pointwise(kLt, like(x, call.real("alpha", 1)), x);
@@ -106,16 +98,16 @@ std::vector<DialectOp> activation_ops() {
       {"GeGLU", takes<2, activation<gated<gelu>>>},
       {"Gelu", takes<1, activation<gelu>>},
       {"HardSigmoid", takes<1, activation<hard_sigmoid>>},
-      {"HardSwish", takes<1, activation<hard_swish>>},
+      {"HardSwish", takes<1, activation<without_attributes<hard_swish>>>},
       {"LeakyRelu", takes<1, activation<leaky_relu>>},
-      {"Mish", takes<1, activation<mish>>},
+      {"Mish", takes<1, activation<without_attributes<mish>>>},
       {"PRelu", takes<2, prelu>},
       {"Relu", takes<1, relu>},
       {"Selu", takes<1, activation<selu>>},
       {"Shrink", takes<1, activation<shrink>>},
-      {"Sigmoid", takes<1, activation<logistic>>},
-      {"Softplus", takes<1, activation<softplus>>},
-      {"Softsign", takes<1, activation<softsign>>},
+      {"Sigmoid", takes<1, activation<without_attributes<sigmoid>>>},
+      {"Softplus", takes<1, activation<without_attributes<softplus>>>},
+      {"Softsign", takes<1, activation<without_attributes<softsign>>>},
       {"SwiGLU", takes<2, activation<gated<swish>>>},
       {"Swish", takes<1, activation<swish>>},
       {"ThresholdedRelu", takes<1, activation<thresholded_relu>>},

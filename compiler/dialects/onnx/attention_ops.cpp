@@ -4,6 +4,7 @@
 #include "compiler/dialects/onnx/ops.h"
 #include "compiler/ops/contractions.h"
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/normalizations.h"
 #include "compiler/ops/selection.h"
 #include "support/status.h"
 

@@ -1,5 +1,4 @@
 // ONNX's elementwise operators: arithmetic, comparisons, logic and casts.
-#include <cmath>
 #include <limits>
 
 #include "compiler/dialects/onnx/ops.h"
@@ -62,11 +61,9 @@ Value modulo(Call& call) {
   if (call.flag("fmod", false)) return binary<kRem>(call);
   const Value a = call.input(0);
   const Value b = call.input(1);
-  if (!is_float(a.dtype())) return a - pointwise(kFloorDiv, a, b) * b;
-  // The result has the divisor's sign, even where it is zero.
-  const Value rest = pointwise(kRem, a, b);
-  const Value is_opposite = is_negative(rest * pointwise(kCopysign, like(b, 1), b));
-  return pointwise(kCopysign, select(is_opposite, rest + b, rest), b);
+  const Value remainder = floored_remainder(a, b);
+  // A float has the divisor's sign even where it is zero.
+  return is_float(a.dtype()) ? pointwise(kCopysign, remainder, b) : remainder;
 }
 
 Value bit_shift(Call& call) {
@@ -78,14 +75,8 @@ Value bit_shift(Call& call) {
 }
 
 Value wide_sum(Call& call) {
-  const Value first = float_input(call, 0);
-  Value total = widen(first);
-  for (int k = 1; k < call.input_count(); ++k) {
-    const Value term = call.input(k);
-    ensure(result_dtype(kAdd, std::array{first.dtype(), term.dtype()}).status());
-    total = total + widen(term);
-  }
-  return total;
+  float_input(call, 0);
+  return sum_of(all_inputs(call));
 }
 
 Value sum_of_inputs(Call& call) { return cast(wide_sum(call), call.input(0).dtype()); }
@@ -97,9 +88,6 @@ Value mean_of_inputs(Call& call) {
 
 // The exponent may have any dtype, and the result has the base's.
 Value power(Call& call) {
-  // Longer products of floats would round too often. Those of integers are exact.
-  constexpr double kMostFloatFactors = 3;
-  constexpr double kMostIntegerFactors = 64;
   const Value base = call.input(0);
   Value exponent = call.input(1);
   const Value x = widen(broadcast_to(base, broadcast_shapes(base.shape(), exponent.shape())));
@@ -107,7 +95,7 @@ Value power(Call& call) {
 
   if (const auto* fill = call.builder()[exponent.id()].as<op::Fill>()) {
     const double n = fill->value.real();
-    if (n >= 0 && n == std::floor(n) && n <= (is_real ? kMostFloatFactors : kMostIntegerFactors)) {
+    if (is_short_product(x.dtype(), n)) {
       return cast(whole_power(x, static_cast<int64_t>(n)), base.dtype());
     }
     if (is_real && Scalar::from_real(x.dtype(), n).real() == n) exponent = like(x, n);
@@ -125,10 +113,12 @@ Value reciprocal(Call& call) { return kfuse::reciprocal(float_input(call, 0)); }
 Value sign(Call& call) { return sign_or_nan(call.input(0)); }
 
 Value clip(Call& call) {
-  Value x = call.input(0);
-  if (const auto low = call.optional_input(1)) x = pointwise(kMax, x, reshape(*low, {}));
-  if (const auto high = call.optional_input(2)) x = pointwise(kMin, x, reshape(*high, {}));
-  return x;
+  const auto bound = [&](int position) {
+    const std::optional<Value> given = call.optional_input(position);
+    return given ? std::optional(reshape(*given, {})) : std::nullopt;
+  };
+  const std::optional<Value> low = bound(1);
+  return clamped(call.input(0), low, bound(2));
 }
 
 // Tests, selection and casts.
@@ -140,9 +130,9 @@ Value is_infinite(Call& call) {
   const bool negative = call.flag("detect_negative", true);
   const bool positive = call.flag("detect_positive", true);
   if (!negative && !positive) return call.builder().fill(Scalar(), x.shape());
-  const Value tested = negative && positive ? pointwise(kAbs, x) : x;
+  if (negative && positive) return kfuse::is_infinite(x);
   const double infinity = std::numeric_limits<double>::infinity();
-  return pointwise(kEq, tested, like(x, positive ? infinity : -infinity));
+  return pointwise(kEq, x, like(x, positive ? infinity : -infinity));
 }
 
 Value where(Call& call) {

@@ -2,6 +2,7 @@
 #include "compiler/dialects/onnx/ops.h"
 #include "compiler/ops/formulas.h"
 #include "compiler/ops/pooling.h"
+#include "compiler/ops/reductions.h"
 #include "support/status.h"
 
 namespace kfuse::onnx_ops {
@@ -59,26 +60,20 @@ Value pool_maxima(Call& call) {
 }
 
 // The p-norm of the elements that `sum` adds up.
-Value p_norm(Call& call, absl::FunctionRef<Value(Value)> sum) {
+Value norm_by(Call& call, absl::FunctionRef<Value(Value)> sum) {
   const Value x = widen(float_input(call, 0));
   const int64_t p = call.integer("p", 2);
   if (p < 1) fail(invalid_argument("p must be positive, not {}", p));
-  const auto raised = [](Value base, double exponent) {
-    return exponent == 1 ? base : pointwise(Primitive::kPow, base, like(base, exponent));
-  };
-  const auto order = static_cast<double>(p);
-  const Value norm = p == 2 ? pointwise(Primitive::kSqrt, sum(x * x))
-                            : raised(sum(raised(pointwise(Primitive::kAbs, x), order)), 1 / order);
-  return cast(norm, call.input(0).dtype());
+  return cast(p_norm(x, static_cast<double>(p), sum), call.input(0).dtype());
 }
 
 Value pool_norms(Call& call) {
   const std::vector<Slide> slides = read_slides(call, call.input(0));
-  return p_norm(call, [&](Value x) { return sum_pool(x, slides); });
+  return norm_by(call, [&](Value x) { return sum_pool(x, slides); });
 }
 
 Value global_norm(Call& call) {
-  return p_norm(call, [](Value x) {
+  return norm_by(call, [](Value x) {
     return reduce(Primitive::kAdd, x, axes_from(kFirstSpatialAxis, x), true);
   });
 }

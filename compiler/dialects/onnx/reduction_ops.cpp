@@ -1,6 +1,8 @@
 // ONNX's reductions and scans.
 #include "compiler/dialects/onnx/ops.h"
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/rearrangements.h"
+#include "compiler/ops/reductions.h"
 #include "support/status.h"
 
 namespace kfuse::onnx_ops {
@@ -45,12 +47,9 @@ Value average(const Reduction& r) {
 }
 
 Value sum_square(const Reduction& r) { return r.sum(r.x * r.x); }
-Value l1_norm(const Reduction& r) { return r.sum(pointwise(Primitive::kAbs, r.x)); }
+Value l1_norm(const Reduction& r) { return p_norm(r.x, 1, r.axes, r.keep_axes); }
 
-Value l2_norm(const Reduction& r) {
-  const Value x = r.floats();
-  return pointwise(Primitive::kSqrt, r.sum(x * x));
-}
+Value l2_norm(const Reduction& r) { return p_norm(r.floats(), 2, r.axes, r.keep_axes); }
 
 Value log_sum(const Reduction& r) { return pointwise(Primitive::kLog, r.sum(r.floats())); }
 

@@ -1,17 +1,14 @@
-// ONNX's Resize: one axis after another, each as a weighted sum of gathers.
+// ONNX's Resize: the new sizes of its axes, and where each new pixel lies among the old.
 #include <algorithm>
 #include <cmath>
 
 #include "compiler/dialects/onnx/ops.h"
 #include "compiler/ops/formulas.h"
-#include "compiler/ops/selection.h"
+#include "compiler/ops/resize.h"
 #include "support/status.h"
 
 namespace kfuse::onnx_ops {
 namespace {
-
-// Each tap is a gather of its own.
-constexpr int kMaxResizeTaps = 64;
 
 enum class Interpolation : uint8_t { kNearest, kLinear, kCubic };
 enum class Alignment : uint8_t { kHalfPixel, kSymmetric, kPyTorch, kCorners, kAsymmetric, kCrop };
@@ -92,7 +89,7 @@ std::vector<ResizedAxis> resized_axes(Call& call, Value x) {
   return resized;
 }
 
-// Positions and weights vary along one axis only, and are computed in float64 so that a position
+// Positions vary along one axis only, and are computed in float64 so that a position
 // that lies exactly on a pixel or between two is seen to.
 class Resampler {
  public:
@@ -116,7 +113,8 @@ class Resampler {
   Value resample(Value x, const ResizedAxis& along) const {
     if (along.length == along.size && along.scale.value_or(1) == 1) return x;
     const Value position = source_positions(along);
-    return interpolates() ? interpolate(x, along, position) : pixels(x, along, nearest(position));
+    return interpolates() ? interpolate(x, along.axis, position, filter_for(along))
+                          : pixels_at(x, along.axis, nearest(position));
   }
 
  private:
@@ -161,64 +159,12 @@ class Resampler {
     }
   }
 
-  Value clamped(const ResizedAxis& along, Value whole) const {
-    const Value lowered = pointwise(Primitive::kMin, whole, count(along.size - 1));
-    return pointwise(Primitive::kMax, lowered, number(0));
-  }
-
-  // Beyond an end of the axis, its last pixel repeats.
-  Value pixels(Value x, const ResizedAxis& along, Value whole) const {
-    return take(x, along.axis, cast(clamped(along, whole), DType::kI64));
-  }
-
-  Value polynomial(Value x, std::initializer_list<double> coefficients) const {
-    Value sum = number(0);
-    for (const double coefficient : coefficients) {
-      const Value raised = sum * x;
-      sum = raised + number(coefficient);
-    }
-    return sum;
-  }
-
-  // The triangle, or Keys' cubic. The latter's outer piece is 0 at a distance of 2.
-  Value filter_weight(Value distance) const {
-    const Value one = number(1);
-    if (interpolation_ == Interpolation::kLinear) {
-      return one - pointwise(Primitive::kMin, distance, one);
-    }
-    const double a = cubic_slope_;
-    const Value inner = polynomial(distance, {a + 2, -a - 3, 0, 1});
-    const Value outer =
-        polynomial(pointwise(Primitive::kMin, distance, number(2)), {a, -5 * a, 8 * a, -4 * a});
-    return select(pointwise(Primitive::kLe, distance, one), inner, outer);
-  }
-
-  Value interpolate(Value x, const ResizedAxis& along, Value position) const {
-    const double squeeze = antialiases_ ? std::min(known_scale(call_, along), 1.0) : 1;
-    const double reach = std::ceil((interpolation_ == Interpolation::kLinear ? 1 : 2) / squeeze);
-    if (std::isnan(reach) || reach < 1 || 2 * reach > kMaxResizeTaps) {
-      call_.refuse(fmt::format("its filter would span more than {} pixels", kMaxResizeTaps));
-    }
-    const Value below = pointwise(Primitive::kFloor, position);
-    std::vector<std::pair<Value, Value>> taps;  // A position and its weight.
-    Value total = number(0);
-    for (int offset = 1 - static_cast<int>(reach); offset <= reach; ++offset) {
-      const Value tap = below + number(offset);
-      const Value distance = pointwise(Primitive::kAbs, tap - position);
-      Value weight = filter_weight(distance * number(squeeze));
-      if (excludes_outside_) {
-        weight = weight * cast(pointwise(Primitive::kEq, tap, clamped(along, tap)), DType::kF64);
-      }
-      total = total + taps.emplace_back(tap, weight).second;
-    }
-    Value sum = like(x, 0);
-    for (const auto& [tap, weight] : taps) {
-      const Value share =
-          cast(antialiases_ || excludes_outside_ ? weight / total : weight, x.dtype());
-      const Value term = pixels(x, along, tap);
-      sum = sum + term * with_trailing_axes(share, x.rank() - 1 - along.axis);
-    }
-    return sum;
+  ResizeFilter filter_for(const ResizedAxis& along) const {
+    using enum ResizeFilter::Kind;
+    return {.kind = interpolation_ == Interpolation::kLinear ? kTriangle : kKeysCubic,
+            .cubic_slope = cubic_slope_,
+            .squeeze = antialiases_ ? std::min(known_scale(call_, along), 1.0) : 1,
+            .excludes_outside = excludes_outside_};
   }
 
   Call& call_;

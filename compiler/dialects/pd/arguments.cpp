@@ -105,13 +105,4 @@ void require_one_dtype(std::span<const Value> tensors) {
   }
 }
 
-Value with_axes_at(Value x, int first, int rank) {
-  Shape shape(rank, 1);
-  IndexMap map;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    map.push_back(Expr::variable(first + axis, shape[first + axis] = x.size(axis)));
-  }
-  return view(x, shape, map);
-}
-
 }  // namespace kfuse::pd

@@ -50,7 +50,4 @@ Value require_float(const Call& call, Value x);
 // Paddle promotes nothing, but a formula that widens its operands would hide a mismatch.
 void require_one_dtype(std::span<const Value> tensors);
 
-// x as a tensor of `rank` axes, among which its own start at `first`. The others have size 1.
-Value with_axes_at(Value x, int first, int rank);
-
 }  // namespace kfuse::pd

@@ -5,6 +5,7 @@
 #include "compiler/dialects/pd/arguments.h"
 #include "compiler/dialects/pd/formulas.h"
 #include "compiler/dialects/pd/tables.h"
+#include "compiler/ops/activations.h"
 #include "compiler/ops/arithmetic.h"
 #include "compiler/ops/formulas.h"
 #include "support/status.h"
@@ -88,9 +89,7 @@ void sum_of_list(Call& call) {
   const std::vector<Value> terms = Slots(call, {"X"}).list("X");
   call.ignore("operand_sizes");  // As pd_op.add_n, whose one operand is the list.
   require_one_dtype(terms);
-  Value total = widen(terms.front());
-  for (const Value term : std::span(terms).subspan(1)) total = total + widen(term);
-  call.define(0, cast(total, terms.front().dtype()));
+  call.define(0, cast(sum_of(terms), terms.front().dtype()));
 }
 
 void scale_and_shift(Call& call) {

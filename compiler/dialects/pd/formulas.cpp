@@ -5,6 +5,7 @@
 
 #include "compiler/dialects/pd/arguments.h"
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/normalizations.h"
 #include "compiler/ops/selection.h"
 #include "support/status.h"
 
@@ -93,7 +94,7 @@ void normalise_batch(Call& call, const BatchNormInputs& in) {
   const Value x = widen(require_float(call, in.x));
   if (x.rank() < 2) fail(invalid_argument("X needs a batch axis and a channel axis"));
   const int channels = in.has_channels_last ? x.rank() - 1 : 1;
-  const Value epsilon = like(x, call.real("epsilon", 1e-5));
+  const double epsilon = call.real("epsilon", 1e-5);
   const double momentum = call.real("momentum", 0.9);
 
   const Shape vector_shape = {x.size(channels)};
@@ -103,38 +104,26 @@ void normalise_batch(Call& call, const BatchNormInputs& in) {
       fail(invalid_argument("{} must have shape {}, and has {}", name, to_string(vector_shape),
                             to_string(given->shape())));
     }
-    return cast(require_float(call, *given), x.dtype());
+    return require_float(call, *given);
   };
-  const auto spread = [&](Value per_channel) {
-    return with_axes_at(per_channel, channels, x.rank());
-  };
-  const auto normalise = [&](Value centred, Value factor) {
-    const Value y = centred * spread(in.scale ? factor * vector("Scale", in.scale) : factor);
-    call.define(0, cast(in.bias ? y + spread(vector("Bias", in.bias)) : y, in.x.dtype()));
-  };
+  Affine affine;
+  if (in.scale) affine.scale = vector("Scale", in.scale);
+  if (in.bias) affine.bias = vector("Bias", in.bias);
+  std::optional<Statistics> running;
+  if (uses_running_statistics(call))
+    running = {vector("Mean", in.mean), vector("Variance", in.variance)};
 
-  if (uses_running_statistics(call)) {
-    const Value centred = x - spread(vector("Mean", in.mean));
-    normalise(centred, pointwise(Primitive::kRsqrt, vector("Variance", in.variance) + epsilon));
-    call.define(1, *in.mean);
-    call.define(2, *in.variance);
+  const auto [y, batch, inverse_deviation] = batch_norm(x, channels, running, affine, epsilon);
+  call.define(0, cast(y, in.x.dtype()));
+  if (running) {
+    call.define(1, running->mean);
+    call.define(2, running->variance);
     return;
   }
-
-  std::vector<int64_t> others = axes_from(0, x);
-  others.erase(others.begin() + channels);
-  const Moments batch = moments(x, others);
-  const Value average = reshape(batch.mean, vector_shape);
-  const Value variance = reshape(batch.sum_of_squares, vector_shape) / element_count(x, others);
-  const Value inverse_deviation = pointwise(Primitive::kRsqrt, variance + epsilon);
-  normalise(batch.centred, inverse_deviation);
-  const auto updated = [&](std::string_view name, std::optional<Value> running, Value latest) {
-    const Value blend = vector(name, running) * like(x, momentum) + latest * like(x, 1 - momentum);
-    return cast(blend, running->dtype());
-  };
-  if (call.wants(1)) call.define(1, updated("Mean", in.mean, average));
-  if (call.wants(2)) call.define(2, updated("Variance", in.variance, variance));
-  call.define(3, average);
+  if (call.wants(1)) call.define(1, moving_average(vector("Mean", in.mean), batch.mean, momentum));
+  if (call.wants(2))
+    call.define(2, moving_average(vector("Variance", in.variance), batch.variance, momentum));
+  call.define(3, batch.mean);
   call.define(4, inverse_deviation);  // As in Paddle, whatever the name says.
 }
 

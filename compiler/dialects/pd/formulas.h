@@ -8,7 +8,8 @@
 
 namespace kfuse::pd {
 
-// By the attributes "bias" and "bias_after_scale". `factor` has the dtype of widen(x).
+// Scales x, and shifts it as the attributes "bias" and "bias_after_scale" say. `factor` has the
+// dtype of widen(x).
 Value scaled_and_shifted(Call& call, Value x, Value factor);
 
 // A size of 0 stands for x's own, at the same axis.
@@ -17,7 +18,7 @@ Value reshaped(Value x, Shape shape);
 Value squeezed(Value x, std::span<const int64_t> axes);
 // Each axis counts in the tensor that the earlier ones have made.
 Value unsqueezed(Value x, std::span<const int64_t> axes);
-// Along the attribute "axes", and without those in "decrease_axis". No strides mean ones.
+// Slices x along the attribute "axes", and drops those in "decrease_axis". No strides mean ones.
 Value sliced(Call& call, Value x, const Shape& starts, const Shape& ends,
              std::span<const int64_t> strides);
 

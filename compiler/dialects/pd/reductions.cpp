@@ -1,4 +1,5 @@
 // Paddle's reductions, and batch normalisation.
+#include "compiler/ops/reductions.h"
 #include "compiler/dialects/pd/arguments.h"
 #include "compiler/dialects/pd/formulas.h"
 #include "compiler/dialects/pd/tables.h"

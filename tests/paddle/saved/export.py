@@ -15,6 +15,7 @@ from paddle.static import InputSpec
 
 from tests.paddle.saved import cases, layers
 from tests.paddle.saved.cases import integers, normal
+from tests.paddle.saved.twins import TWINS
 
 
 def outputs_of(function, arrays, real):
@@ -47,6 +48,18 @@ def save_family(path, family):
     save_runs(path, apply_all, [family.inputs])
 
 
+def save_twin(path, twin):
+    @paddle.jit.not_to_static
+    def apply(*tensors):
+        return twin.paddle(paddle.nn.functional, *tensors)
+
+    class Use(paddle.nn.Layer):
+        def forward(self, x):
+            return apply(*x)
+
+    paddle.jit.save(Use(), str(path), [list(map(InputSpec, twin.shapes))])
+
+
 def save_layer(path, layer, shapes, examples=()):
     """`shapes` has None for an unknown size."""
     layer.eval()
@@ -65,6 +78,8 @@ def main(folder):
     cases.paddle, cases.F = paddle, paddle.nn.functional
     for name, family in cases.FAMILIES.items():
         save_family(folder / name, family)
+    for name, twin in TWINS.items():
+        save_twin(folder / f"twin_{name}", twin)
 
     save_layer(folder / "mlp", layers.mlp(), [[None, 12]], [[normal(n, 12)] for n in (1, 7)])
     save_layer(folder / "fixed_mlp", layers.mlp(), [[3, 12]], [[normal(3, 12)]])

@@ -1,8 +1,9 @@
 // The functions of one float in Paddle's saved programs.
+#include "compiler/ops/activations.h"
 #include "compiler/dialects/pd/arguments.h"
 #include "compiler/dialects/pd/pir/operands.h"
 #include "compiler/dialects/pd/pir/tables.h"
-#include "compiler/ops/activations.h"
+#include "compiler/ops/arithmetic.h"
 #include "compiler/ops/formulas.h"
 #include "support/status.h"
 
@@ -23,30 +24,35 @@ Value primitive(Call& /*call*/, Value x) {
 
 Value setting(Call& call, Value x, std::string_view name) { return like(x, call.real(name)); }
 
-Value reciprocal(Call& /*call*/, Value x) { return kfuse::reciprocal(x); }
+template <Value (*kFormula)(Value)>
+Value without_attributes(Call& /*call*/, Value x) {
+  return kFormula(x);
+}
+
 Value relu6(Call& /*call*/, Value x) { return clamped(x, 0, 6); }
-Value silu(Call& /*call*/, Value x) { return x * sigmoid(x); }
-Value softsign(Call& /*call*/, Value x) { return soft_sign(x); }
+Value silu(Call& /*call*/, Value x) { return swish(x); }
 Value tanh_shrink(Call& /*call*/, Value x) { return x - pointwise(kTanh, x); }
-Value hardswish(Call& call, Value x) { return relu6(call, x + like(x, 3)) * x / like(x, 6); }
 
 Value gelu(Call& call, Value x) {
   return call.flag("approximate") ? gelu_by_tanh(x) : gelu_by_erf(x);
 }
 
 Value leaky_relu(Call& call, Value x) {
-  return rectified_to(x, x * setting(call, x, "negative_slope"));
+  return kfuse::leaky_relu(x, setting(call, x, "negative_slope"));
 }
 
-Value elu(Call& call, Value x) { return exponential_unit(x, call.real("alpha")); }
+Value elu(Call& call, Value x) { return kfuse::elu(x, call.real("alpha")); }
 
-Value selu(Call& call, Value x) { return setting(call, x, "scale") * elu(call, x); }
+Value selu(Call& call, Value x) {
+  const double alpha = call.real("alpha");
+  return kfuse::selu(x, alpha, call.real("scale"));
+}
 
-Value celu(Call& call, Value x) { return continuous_exponential_unit(x, call.real("alpha")); }
+Value celu(Call& call, Value x) { return kfuse::celu(x, call.real("alpha")); }
 
 Value hardsigmoid(Call& call, Value x) {
   const double slope = call.real("slope");
-  return clamped_line(x, slope, call.real("offset"));
+  return hard_sigmoid(x, slope, call.real("offset"));
 }
 
 Value hardtanh(Call& call, Value x) {
@@ -68,36 +74,24 @@ Value thresholded_relu(Call& call, Value x) {
   return select(is_cut, like(x, call.real("value", 0)), x);
 }
 
-Value log_sigmoid(Call& /*call*/, Value x) {
-  return pointwise(kMin, x, like(x, 0)) - softplus_excess(x);
-}
-
-Value softplus_below(Value x, Value beta, Value threshold) {
-  const Value steep = x * beta;
-  return select(pointwise(kLt, threshold, steep), x,
-                pointwise(kLog1p, pointwise(kExp, steep)) / beta);
-}
-
 Value softplus(Call& call, Value x) {
-  const Value beta = setting(call, x, "beta");
-  return softplus_below(x, beta, setting(call, x, "threshold"));
+  const double beta = call.real("beta");
+  return kfuse::softplus(x, beta, call.real("threshold"));
 }
 
-Value mish(Call& call, Value x) {
-  return x * pointwise(kTanh, softplus_below(x, like(x, 1), setting(call, x, "lambda")));
-}
+Value mish(Call& call, Value x) { return kfuse::mish(x, call.real("lambda")); }
 
-// One slope, or one for each channel.
+// A PReLU has one slope, or one for each channel.
 Value prelu(Call& call, Value x) {
   const Value slopes = reshape(cast(operand(call, 1), x.dtype()), {-1});
   const int channels = has_channels_last(call) ? x.rank() - 1 : 1;
   const std::string mode = call.text("mode");
-  if (mode == "all") return rectified_to(x, x * reshape(slopes, {}));
+  if (mode == "all") return kfuse::leaky_relu(x, reshape(slopes, {}));
   if (mode != "channel" || x.rank() < 2) call.refuse("it has a slope for each element");
-  return rectified_to(x, x * with_axes_at(slopes, channels, x.rank()));
+  return kfuse::leaky_relu(x, with_axes_at(slopes, channels, x.rank()));
 }
 
-// With one operand, the halves of its last axis.
+// A lone operand holds both: they are the halves of its last axis.
 Value swiglu(Call& call, Value x) {
   if (const auto gate = optional_operand(call, 1)) return silu(call, x) * widen(*gate);
   const Expr half = floor_div(x.size(-1), 2);
@@ -137,7 +131,7 @@ std::vector<DialectOp> activation_ops() {
       {"sin", of_float<primitive<kSin>>},
       {"sinh", of_float<primitive<kSinh>>},
       {"tan", of_float<primitive<kTan>>},
-      {"reciprocal", of_float<reciprocal>},
+      {"reciprocal", of_float<without_attributes<reciprocal>>},
 
       {"celu", of_float<celu>},
       {"dropout", of_float<dropout>},
@@ -145,10 +139,10 @@ std::vector<DialectOp> activation_ops() {
       {"gelu", of_float<gelu>},
       {"hardshrink", of_float<hardshrink>},
       {"hardsigmoid", of_float<hardsigmoid>},
-      {"hardswish", of_float<hardswish>},
+      {"hardswish", of_float<without_attributes<hard_swish>>},
       {"hardtanh", of_float<hardtanh>},
       {"leaky_relu", of_float<leaky_relu>},
-      {"logsigmoid", of_float<log_sigmoid>},
+      {"logsigmoid", of_float<without_attributes<log_sigmoid>>},
       {"mish", of_float<mish>},
       {"prelu", of_float<prelu>},
       {"relu6", of_float<relu6>},
@@ -156,7 +150,7 @@ std::vector<DialectOp> activation_ops() {
       {"silu", of_float<silu>},
       {"softplus", of_float<softplus>},
       {"softshrink", of_float<softshrink>},
-      {"softsign", of_float<softsign>},
+      {"softsign", of_float<without_attributes<softsign>>},
       {"swiglu", of_float<swiglu>},
       {"swish", of_float<silu>},
       {"tanh_shrink", of_float<tanh_shrink>},

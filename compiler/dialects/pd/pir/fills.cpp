@@ -46,7 +46,7 @@ void assign_value(Call& call) {
   call.define(0, reshape(elements, call.sizes("shape")));
 }
 
-// Of constant floats.
+// The range of floats, if its bounds and its step are constants.
 std::optional<Value> real_range(Call& call) {
   const auto start = known_number(operand(call, 0));
   const auto end = known_number(operand(call, 1));

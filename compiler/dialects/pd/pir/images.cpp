@@ -9,8 +9,7 @@
 #include "compiler/ops/contractions.h"
 #include "compiler/ops/formulas.h"
 #include "compiler/ops/pooling.h"
-#include "compiler/ops/selection.h"
-#include "compiler/ops/stretches.h"
+#include "compiler/ops/resize.h"
 #include "support/status.h"
 
 namespace kfuse::pd::pir {
@@ -19,10 +18,10 @@ namespace {
 using enum Primitive;
 using Pair = std::array<int64_t, 2>;
 
-// Of windows, strides and paddings: far beyond any use, and too small to overflow a size.
+// The limit on a window, a stride or a padding is far beyond any use, and cannot overflow a size.
 constexpr int64_t kMaxImageArgument = int64_t{1} << 24;
 
-// The formulas are of [images, channels, height, width].
+// Each formula takes [images, channels, height, width].
 template <Value (*kFormula)(Call&, Value)>
 void of_images(Call& call) {
   const Value x = require_float(call, operand(call, 0));
@@ -41,7 +40,8 @@ Pair pair_of(std::string_view name, std::span<const int64_t> numbers, int64_t le
   return {numbers[0], numbers[1]};
 }
 
-// Before and after one axis of space. "paddings" has both for each axis, or one for both.
+// The padding before and after one axis of space. "paddings" has both for each axis, or one for
+// both.
 Pair padding_of(Call& call, int k) {
   const std::vector<int64_t> given = call.integers("paddings");
   if (call.text("padding_algorithm", "EXPLICIT") == "VALID") return {0, 0};
@@ -81,13 +81,8 @@ Value sliding_pool(Call& call, Value x, Pair taps, bool takes_maximum) {
 }
 
 Value adaptive_pool(Value x, Pair counts, bool takes_maximum) {
-  const std::vector<Stretch> windows =
-      adaptive_windows(x, {x.size(0), x.size(1), counts[0], counts[1]}, 2);
-  if (takes_maximum) {
-    const Value taps = along_stretches(x, windows, identity_of(kMax, x.dtype()));
-    return reduce(kMax, taps, axes_from(x.rank(), taps), false);
-  }
-  return mean_of_stretches(x, windows);
+  const Shape shape = {x.size(0), x.size(1), counts[0], counts[1]};
+  return takes_maximum ? adaptive_max_pool(x, shape, 2) : adaptive_average_pool(x, shape, 2);
 }
 
 Value pooled(Call& call, Value x, std::span<const int64_t> kernel_size, bool takes_maximum) {
@@ -117,7 +112,7 @@ Value max_pool2d_with_index(Call& call, Value x) {
 
 struct Resize {
   Expr count;
-  double scale = 0;  // If it gave the count.
+  double scale = 0;  // The scale that gave the count, if one did.
 };
 
 Expr scaled_size(Call& call, const Expr& size, double scale) {
@@ -183,11 +178,6 @@ Value resized(Call& call, Value x) {
   return x;
 }
 
-Value pixels_at(Value x, int axis, Value position) {
-  const Value index = cast(position, DType::kI64);
-  return take(x, axis, pointwise(kMin, index, x.builder().index(x.size(axis) - 1)));
-}
-
 Value nearest(Call& call, Value x, int axis, Value pixel, Value ratio) {
   call.ignore("align_mode");
   const Value position = pixel * ratio;
@@ -198,10 +188,7 @@ Value linear(Call& call, Value x, int axis, Value pixel, Value ratio) {
   const bool is_centred = call.integer("align_mode") == 0 && !call.flag("align_corners");
   const Value offset = like(x, is_centred ? 0.5 : 0);
   const Value position = pointwise(kMax, (pixel + offset) * ratio - offset, like(x, 0));
-  const Value whole = pointwise(kFloor, position);
-  const Value share = with_trailing_axes(position - whole, 3 - axis);
-  const Value from_first = pixels_at(x, axis, whole) * (like(x, 1) - share);
-  return from_first + pixels_at(x, axis, whole + like(x, 1)) * share;
+  return interpolate(x, axis, position);
 }
 
 // Transposed convolution.

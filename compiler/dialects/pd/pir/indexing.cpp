@@ -3,6 +3,7 @@
 
 #include "compiler/dialects/pd/pir/operands.h"
 #include "compiler/dialects/pd/pir/tables.h"
+#include "compiler/ops/edge_pads.h"
 #include "compiler/ops/formulas.h"
 #include "compiler/ops/selection.h"
 #include "support/status.h"
@@ -58,7 +59,7 @@ void gather_nd(Call& call) {
 
 // Pads.
 
-// Two for each of `axis_count` axes.
+// A pad has two margins for each of `axis_count` axes.
 void check_margins(Call& call, const Shape& margins, int axis_count) {
   if (std::ssize(margins) != int64_t{2} * axis_count) {
     fail(invalid_argument("it must have {} paddings", 2 * axis_count));
@@ -80,25 +81,14 @@ void pad_with_value(Call& call) {
   call.define(0, x);
 }
 
-// Which element of an axis of `size` stands at a position that may lie outside it.
-Expr source_position(Call& call, const Expr& position, const Expr& size) {
+// The mode of a pad, unless it is by a constant.
+std::optional<EdgeMode> edge_mode(Call& call) {
   const std::string mode = call.text("mode");
-  if (mode == "replicate") return min(max(position, 0), size - 1);
-  if (mode == "circular") return mod(position, size);
-  if (mode != "reflect") call.refuse(fmt::format("the mode {} is unknown", quote(mode)));
-  const Expr mirrored = max(position, -position);
-  return min(mirrored, 2 * (size - 1) - mirrored);
-}
-
-// A reflection must be shorter than its axis, and only a run may be able to tell.
-Value pad_from_itself(Call& call, Value x, int axis, const Expr& before, const Expr& after) {
-  const Expr size = x.size(axis);
-  Shape shape = x.shape();
-  shape[axis] += before + after;
-  IndexMap map = axis_variables(shape);
-  map[axis] = source_position(call, map[axis] - before, size);
-  if (provably_nonnegative(size - 1 - max(before, after))) return view(x, shape, map);
-  return gather(x, shape, map, std::array{Subscript{axis, x.builder().index(map[axis], shape)}});
+  if (mode == "replicate") return EdgeMode::kReplicate;
+  if (mode == "circular") return EdgeMode::kWrap;
+  if (mode == "reflect") return EdgeMode::kReflect;
+  if (mode != "constant") call.refuse(fmt::format("the mode {} is unknown", quote(mode)));
+  return std::nullopt;
 }
 
 // Its paddings start with the last axis of space.
@@ -106,15 +96,15 @@ void pad_space(Call& call) {
   Value x = operand(call, 0);
   const Shape margins = sizes_operand(call, 1);
   const Value filler = like(x, call.real("pad_value"));
-  const bool is_constant = call.text("mode") == "constant";
+  const std::optional<EdgeMode> mode = edge_mode(call);
   const int last = has_channels_last(call) ? 3 : 4;
   if (x.rank() != 5) fail(invalid_argument("x must have 5 axes"));
   check_margins(call, margins, 3);
   for (int k = 0; k < std::ssize(margins); k += 2) {
     if (margins[k] == 0 && margins[k + 1] == 0) continue;
     const int axis = last - k / 2;
-    x = is_constant ? pad(x, axis, margins[k], margins[k + 1], filler)
-                    : pad_from_itself(call, x, axis, margins[k], margins[k + 1]);
+    x = mode ? pad_with_elements(x, axis, margins[k], margins[k + 1], *mode)
+             : pad(x, axis, margins[k], margins[k + 1], filler);
   }
   call.define(0, x);
 }

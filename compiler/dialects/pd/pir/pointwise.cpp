@@ -1,6 +1,5 @@
 // The arithmetic, comparisons and logic of Paddle's saved programs.
 #include <cmath>
-#include <limits>
 
 #include "compiler/dialects/pd/arguments.h"
 #include "compiler/dialects/pd/formulas.h"
@@ -38,31 +37,21 @@ Value reversed(Value x, Value y) {
 
 Value bitwise_not(Value x) { return pointwise(kNot, x); }
 
-// Compares x's magnitude with infinity. No integer reaches it.
-template <Primitive kComparison>
-Value against_infinity(Value x) {
-  const Value real = is_float(x.dtype()) ? x : cast(x, DType::kF32);
-  const Value size = pointwise(kAbs, real);
-  return pointwise(kComparison, size, like(real, std::numeric_limits<double>::infinity()));
-}
-
 Value floor_divide(Value x, Value y) {
   const Value dividend = widen(x);
   return cast(floored_quotient(dividend, widen(y)), x.dtype());
 }
 
 Value power(Value x, Value exponent) {
-  // Longer products of floats would round too often. Those of integers are exact.
-  const double most_factors = is_float(x.dtype()) ? 3 : 64;
-  const double count = known_number(exponent).value_or(0);
-  if (count < 1 || count > most_factors || count != std::floor(count)) {
+  const std::optional<double> count = known_number(exponent);
+  if (!count || !is_short_product(x.dtype(), *count)) {
     if (!is_float(x.dtype())) {
-      fail(unimplemented("an integer's exponent must be a constant from 1 to 64"));
+      fail(unimplemented("an integer's exponent must be a constant from 0 to 64"));
     }
     return pointwise(kPow, x, exponent);
   }
   const Value base = widen(broadcast_to(x, broadcast_shapes(x.shape(), exponent.shape())));
-  return cast(whole_power(base, static_cast<int64_t>(count)), x.dtype());
+  return cast(whole_power(base, static_cast<int64_t>(*count)), x.dtype());
 }
 
 void power_by_attribute(Call& call) {
@@ -92,8 +81,8 @@ void scale(Call& call) {
 
 void clip(Call& call) {
   const Value x = operand(call, 0);
-  const Value raised = pointwise(kMax, x, scalar_operand(call, 1, x.dtype()));
-  call.define(0, pointwise(kMin, raised, scalar_operand(call, 2, x.dtype())));
+  const Value low = scalar_operand(call, 1, x.dtype());
+  call.define(0, clamped(x, low, scalar_operand(call, 2, x.dtype())));
 }
 
 void where(Call& call) {
@@ -134,8 +123,8 @@ std::vector<DialectOp> pointwise_ops() {
       {"less_equal", of_two<in_order<kLe>>},
       {"greater_than", of_two<reversed<kLt>>},
       {"greater_equal", of_two<reversed<kLe>>},
-      {"isfinite", of_one<against_infinity<kLt>>},
-      {"isinf", of_one<against_infinity<kEq>>},
+      {"isfinite", of_one<is_finite>},
+      {"isinf", of_one<is_infinite>},
       {"isnan", of_one<is_nan>},
 
       {"bitwise_and", of_two<in_order<kAnd>>},

@@ -1,13 +1,12 @@
 // The reductions, scans and norms of Paddle's saved programs.
-#include <algorithm>
-#include <cmath>
-
+#include "compiler/ops/reductions.h"
 #include "compiler/dialects/pd/arguments.h"
 #include "compiler/dialects/pd/formulas.h"
 #include "compiler/dialects/pd/pir/operands.h"
 #include "compiler/dialects/pd/pir/tables.h"
 #include "compiler/ops/contractions.h"
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/normalizations.h"
 #include "support/status.h"
 
 namespace kfuse::pd::pir {
@@ -69,19 +68,8 @@ void p_norm(Call& call) {
   call.ignore("epsilon");  // Only its gradient reads it.
   const Value x = float_operand(call, 0);
   const AxisList axes = axes_or_all({call.integer("axis")}, x, call.flag("asvector"));
-  const auto over_axes = [&](Primitive combiner, Value terms) {
-    return reduce(combiner, terms, axes, call.flag("keepdim"));
-  };
-  const auto norm = [&](double order) {
-    const Value size = pointwise(kAbs, x);
-    if (std::isinf(order)) return over_axes(order > 0 ? kMax : kMin, size);
-    if (order == 0) return over_axes(kAdd, cast(cast(x, DType::kBool), x.dtype()));
-    if (order == 1) return over_axes(kAdd, size);
-    if (order == 2) return pointwise(kSqrt, over_axes(kAdd, x * x));
-    const Value total = over_axes(kAdd, pointwise(kPow, size, like(x, order)));
-    return pointwise(kPow, total, like(x, 1 / order));
-  };
-  give_like_operand(call, norm(call.real("porder")));
+  const double order = call.real("porder");
+  give_like_operand(call, kfuse::p_norm(x, order, axes, call.flag("keepdim")));
 }
 
 template <Primitive kCombiner>
@@ -107,53 +95,37 @@ void along_axis(Call& call) {
 
 // Norms. The statistics that they save for their gradients are not defined.
 
-Value standardised(Call& call, Value x, int first_axis) {
-  const AxisList axes = axes_from(first_axis, x);
-  const Moments found = moments(x, axes);
-  const Value variance = found.sum_of_squares / element_count(x, axes);
-  return found.centred * pointwise(kRsqrt, variance + like(x, call.real("epsilon")));
+// The scale and the bias are the optional operands 1 and 2.
+Affine affine_operands(Call& call) {
+  return {optional_operand(call, 1), optional_operand(call, 2)};
 }
 
-// Applies the optional operands 1 and 2, a scale and a bias, whose elements lie in `shape`.
-Value with_affine(Call& call, Value y, const Shape& shape) {
-  if (const auto scale = optional_operand(call, 1)) y = y * reshape(cast(*scale, y.dtype()), shape);
-  if (const auto bias = optional_operand(call, 2)) y = y + reshape(cast(*bias, y.dtype()), shape);
-  return y;
-}
-
+// Its scale and its bias are flat.
 void layer_norm(Call& call) {
   const Value x = float_operand(call, 0);
   const int first = checked_axis(call.integer("begin_norm_axis"), x.rank());
   const Shape shape = x.shape();
-  const Value y = standardised(call, x, first);
-  give_like_operand(call, with_affine(call, y, {shape.begin() + first, shape.end()}));
-}
-
-// Of [images, channels, space...].
-Value normalised_groups(Call& call, Value x, const Expr& groups) {
-  if (x.rank() < 2 || groups.range().min < 1) {
-    fail(invalid_argument("it needs a channel axis and at least one group"));
-  }
-  Shape grouped = x.shape();
-  grouped[1] = floor_div(x.size(1), groups);
-  grouped.insert(grouped.begin() + 1, groups);
-  Shape per_channel(x.rank() - 1, 1);
-  per_channel[0] = x.size(1);
-  const Value y = reshape(standardised(call, reshape(x, grouped), 2), x.shape());
-  return with_affine(call, y, per_channel);
+  const Shape row(shape.begin() + first, shape.end());
+  Affine affine = affine_operands(call);
+  if (affine.scale) affine.scale = reshape(*affine.scale, row);
+  if (affine.bias) affine.bias = reshape(*affine.bias, row);
+  give_like_operand(call,
+                    kfuse::layer_norm(x, axes_from(first, x), affine, call.real("epsilon")).y);
 }
 
 void group_norm(Call& call) {
   const Value x = float_operand(call, 0);
   const int64_t groups = call.integer("groups");
-  give_like_operand(call, has_channels_last(call) ? channels_to_last(normalised_groups(
-                                                        call, channels_to_second(x), groups))
-                                                  : normalised_groups(call, x, groups));
+  const auto norm = [&](Value images) {
+    return kfuse::group_norm(images, groups, affine_operands(call), call.real("epsilon"));
+  };
+  give_like_operand(
+      call, has_channels_last(call) ? channels_to_last(norm(channels_to_second(x))) : norm(x));
 }
 
 void instance_norm(Call& call) {
   const Value x = float_operand(call, 0);
-  give_like_operand(call, normalised_groups(call, x, x.size(1)));
+  give_like_operand(call, kfuse::instance_norm(x, affine_operands(call), call.real("epsilon")));
 }
 
 void batch_norm(Call& call) {

@@ -8,7 +8,7 @@
 #include "compiler/dialects/pd/pir/operands.h"
 #include "compiler/dialects/pd/pir/tables.h"
 #include "compiler/ops/contractions.h"
-#include "compiler/ops/formulas.h"
+#include "compiler/ops/rearrangements.h"
 #include "support/status.h"
 
 namespace kfuse::pd::pir {
@@ -68,32 +68,24 @@ Value flip_axes(Call& call, Value x) {
 }
 
 // With no axes, the elements roll as one row.
-Value roll(Call& call, Value x) {
+Value roll_axes(Call& call, Value x) {
   const Shape shifts = sizes_operand(call, 1);
-  std::vector<int64_t> axes = call.repeatable_axes("axis");
-  Value rolled = axes.empty() ? reshape(x, {-1}) : x;
-  if (axes.empty()) axes = {0};
-  if (axes.size() != shifts.size()) fail(invalid_argument("shifts and axis differ in length"));
-  for (size_t k = 0; k < axes.size(); ++k) {
-    const int axis = checked_axis(axes[k], rolled.rank());
-    IndexMap map = axis_variables(rolled.shape());
-    map[axis] = mod(map[axis] - shifts[k], rolled.size(axis));
-    rolled = view(rolled, rolled.shape(), map);
+  const std::vector<int64_t> axes = call.repeatable_axes("axis");
+  if (shifts.size() != std::max<size_t>(axes.size(), 1)) {
+    fail(invalid_argument("shifts and axis differ in length"));
   }
-  return reshape(rolled, x.shape());
+  if (axes.empty()) return roll_flat(x, shifts[0]);
+  for (size_t k = 0; k < axes.size(); ++k) x = roll(x, axes[k], shifts[k]);
+  return x;
 }
 
-template <bool kKeepsLower>
-Value triangle(Call& call, Value x) {
-  const int64_t diagonal = std::clamp(call.integer("diagonal"), -kMaxElements, kMaxElements);
-  const Shape matrix = {x.size(-2), x.size(-1)};
-  const Coordinates at = axis_variables(matrix);
-  const Expr above = at[1] - at[0] - diagonal;
-  const Value outside = call.builder().index(kKeepsLower ? above : -above, matrix);
-  return select(pointwise(Primitive::kLt, like(outside, 0), outside), like(x, 0), x);
+template <Triangle kKept>
+Value keep_triangle(Call& call, Value x) {
+  const Scalar diagonal = Scalar::from_integer(DType::kI64, call.integer("diagonal"));
+  return triangle(x, kKept, call.builder().fill(diagonal));
 }
 
-// Shuffles, of [images, channels, height, width].
+// Shuffles.
 
 template <Value (*kShuffle)(Value, int64_t)>
 Value shuffled(Call& call, Value x, std::string_view factor_name) {
@@ -109,18 +101,12 @@ Value blocks_of_pixels(Value x, int64_t factor) {
   return channels_into_pixels(x, factor, BlockOrder::kChannelFirst);
 }
 
-Value interleaved_groups(Value x, int64_t groups) {
-  const Value blocks =
-      reshape(x, {x.size(0), groups, floor_div(x.size(1), groups), x.size(2), x.size(3)});
-  return reshape(transpose(blocks, std::to_array<int64_t>({0, 2, 1, 3, 4})), x.shape());
-}
-
 Value pixel_shuffle(Call& call, Value x) {
   return shuffled<blocks_of_pixels>(call, x, "upscale_factor");
 }
 
 Value channel_shuffle(Call& call, Value x) {
-  return shuffled<interleaved_groups>(call, x, "groups");
+  return shuffled<interleave_groups>(call, x, "groups");
 }
 
 // Cuts and joins.
@@ -209,12 +195,12 @@ std::vector<DialectOp> view_ops() {
       {"flip", rearrange<flip_axes>},
       {"pixel_shuffle", rearrange<pixel_shuffle>},
       {"reshape", rearrange<to_shape>},
-      {"roll", rearrange<roll>},
+      {"roll", rearrange<roll_axes>},
       {"squeeze", rearrange<squeeze>},
       {"tile", rearrange<tile>},
       {"transpose", rearrange<permuted>},
-      {"tril", rearrange<triangle<true>>},
-      {"triu", rearrange<triangle<false>>},
+      {"tril", rearrange<keep_triangle<Triangle::kLower>>},
+      {"triu", rearrange<keep_triangle<Triangle::kUpper>>},
       {"unsqueeze", rearrange<unsqueeze>},
 
       {"concat", concatenate},

@@ -9,7 +9,7 @@ kfuse_library(kfuse_source
   PUBLIC kfuse_ir kfuse_proto)
 
 kfuse_library(kfuse_reference
-  SOURCES reference/contractions.cpp reference/evaluate.cpp reference/fold.cpp
+  SOURCES reference/contractions.cpp reference/evaluate.cpp reference/expect.cpp reference/fold.cpp
   PUBLIC kfuse_ir)
 
 add_subdirectory(ops)

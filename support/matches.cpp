@@ -18,26 +18,58 @@ double last_place_unit(DType dtype, double magnitude) {
   return Scalar::from_bits(dtype, bits).real() - Scalar::from_bits(dtype, bits - 1).real();
 }
 
-double allowed_error(const Tensor& reference, const Tensor& truth) {
-  double reference_error = 0;
-  double largest = 0;
-  for (int64_t k = 0, count = truth.element_count(); k < count; ++k) {
-    const double exact = truth.at(k).real();
-    const double error = std::fabs(reference.at(k).real() - exact);
-    if (!std::isfinite(error)) continue;
-    reference_error = std::max(reference_error, error);
-    largest = std::max(largest, std::fabs(exact));
-  }
-  return 2 * reference_error + kLastPlaceUnits * last_place_unit(reference.dtype, largest);
-}
-
 bool same_number(Scalar a, Scalar b) {
   return a.real() == b.real() || (std::isnan(a.real()) && std::isnan(b.real()));
 }
 
-bool float_matches(Scalar actual, Scalar reference, Scalar truth, double allowed) {
-  return same_number(actual, reference) || same_number(actual, truth.cast(actual.dtype())) ||
-         std::fabs(actual.real() - truth.real()) <= allowed;
+// Holds the floats of one tensor to the two limits.
+class FloatRule {
+ public:
+  explicit FloatRule(const Expected& expected) : expected_(expected) {
+    for (int64_t k = 0, count = expected.truth.element_count(); k < count; ++k) {
+      const double error = reference_error(k);
+      if (!std::isfinite(error)) continue;
+      largest_reference_error_ = std::max(largest_reference_error_, error);
+      largest_ = std::max(largest_, std::fabs(centre(k)));
+    }
+  }
+
+  bool permits(int64_t k, Scalar actual) const {
+    return same_number(actual, expected_.reference.at(k)) ||
+           same_number(actual, expected_.truth.at(k).cast(actual.dtype())) ||
+           std::fabs(actual.real() - centre(k)) <= allowed_error(k);
+  }
+
+  double allowed_error(int64_t k) const {
+    // An element whose reference overflowed is not among those that gave the largest.
+    const double magnitude = std::isfinite(centre(k)) ? std::fabs(centre(k)) : 0;
+    const double unit = last_place_unit(expected_.reference.dtype, std::max(largest_, magnitude));
+    const double overall = 2 * largest_reference_error_ + kLastPlaceUnits * unit;
+    if (!expected_.error_bounds) return overall;
+    return std::fmin(overall, 2 * reference_error(k) + expected_.error_bounds->at(k).real());
+  }
+
+ private:
+  double centre(int64_t k) const {
+    const double truth = expected_.truth.at(k).real();
+    return std::isfinite(truth) ? truth : expected_.reference.at(k).real();
+  }
+
+  double reference_error(int64_t k) const {
+    return std::fabs(expected_.reference.at(k).real() - centre(k));
+  }
+
+  const Expected& expected_;
+  double largest_reference_error_ = 0;
+  double largest_ = 0;
+};
+
+std::vector<int64_t> coordinates_of(int64_t position, const Tensor& tensor) {
+  std::vector<int64_t> coordinates(tensor.shape.size());
+  for (size_t axis = coordinates.size(); axis-- > 0; position /= tensor.shape[axis]) {
+    coordinates[axis] = position % tensor.shape[axis];
+  }
+  return coordinates;
 }
 
 std::string type_of(const Tensor& tensor) {
@@ -46,24 +78,31 @@ std::string type_of(const Tensor& tensor) {
 
 }  // namespace
 
-absl::Status check_matches(const Tensor& actual, const Tensor& reference, const Tensor& truth) {
-  if (actual.dtype != reference.dtype || actual.shape != reference.shape ||
-      actual.shape != truth.shape) {
-    return failed_precondition("it is {}, the reference {} and the truth {}", type_of(actual),
-                               type_of(reference), type_of(truth));
+absl::Status check_matches(const Tensor& actual, const Expected& expected) {
+  const auto& [reference, truth, error_bounds] = expected;
+  if (actual.dtype != reference.dtype || actual.shape != reference.shape) {
+    return failed_precondition("in its type, which is {}, not {}", type_of(actual),
+                               type_of(reference));
   }
-  const bool is_exact = !is_float(actual.dtype);
-  const double allowed = is_exact ? 0 : allowed_error(reference, truth);
-  for (int64_t k = 0, count = actual.element_count(); k < count; ++k) {
-    if (is_exact ? actual.at(k) == reference.at(k)
-                 : float_matches(actual.at(k), reference.at(k), truth.at(k), allowed)) {
-      continue;
-    }
-    return failed_precondition(
-        "element {} is {}, the reference {} and the truth {}; an error of {:g} is allowed", k,
-        actual.at(k).to_string(), reference.at(k).to_string(), truth.at(k).to_string(), allowed);
+  if (truth.shape != actual.shape || (error_bounds && error_bounds->shape != actual.shape)) {
+    return invalid_argument("in shape from its truth or its error bounds");
   }
-  return absl::OkStatus();
+  const auto rule = is_float(actual.dtype) ? std::make_optional<FloatRule>(expected) : std::nullopt;
+  const int64_t count = actual.element_count();
+  int64_t wrong = 0;
+  int64_t first = 0;
+  for (int64_t k = 0; k < count; ++k) {
+    if (rule ? rule->permits(k, actual.at(k)) : actual.at(k) == reference.at(k)) continue;
+    if (wrong++ == 0) first = k;
+  }
+  if (wrong == 0) return absl::OkStatus();
+  const std::string limit =
+      rule ? fmt::format(" (float64 gives {}, and an error of {:g} is allowed)",
+                         truth.at(first).to_string(), rule->allowed_error(first))
+           : "";
+  return failed_precondition("in {} of {} elements, and at [{}] is {}, not {}{}", wrong, count,
+                             fmt::join(coordinates_of(first, actual), ", "),
+                             actual.at(first).to_string(), reference.at(first).to_string(), limit);
 }
 
 }  // namespace kfuse

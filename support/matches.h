@@ -1,20 +1,37 @@
-// The rule by which a computed tensor matches a framework's.
+// The rule by which a computed tensor matches a framework's. `kfuse run --check`, KFUSE_CHECK and
+// the tests all apply it through this function.
 #pragma once
 
 #include <absl/status/status.h>
+
+#include <optional>
 
 #include "support/tensor.h"
 
 namespace kfuse {
 
-// `reference` is the framework's result, and `truth` the same computation in float64.
+// What is known of the right value of one result. The tensors have one shape.
+struct Expected {
+  // The framework's result.
+  Tensor reference;
+  // The same computation in float64.
+  Tensor truth;
+  // For each element, how far rounding alone can take it from the truth, in float64. It is infinite
+  // where that is not known. The element's own size cannot tell, since a sum may cancel.
+  std::optional<Tensor> error_bounds;
+};
+
+// Integers and booleans must equal the reference. A float may equal the reference, or the truth
+// once rounded: a framework's 16-bit intermediate may overflow where a float32 one does not. Any
+// other float must be finite, and its error against the truth must be within two limits:
 //
-// Integers and booleans must equal the reference. A float's error against the truth may be twice
-// the reference's largest, plus a few units in the last place of the largest element. A NaN or an
-// infinity must be the reference's, or else the truth's once rounded: a framework's 16-bit
-// intermediate may overflow where a float32 one does not.
+//   - twice the reference's largest error, plus 4 units in the last place of the largest element;
+//   - twice the reference's error in that element, plus the element's error bound.
 //
-// The error names the first element that breaks the rule.
-absl::Status check_matches(const Tensor& actual, const Tensor& reference, const Tensor& truth);
+// The first is the tighter for large elements, and the second for small ones. Where the truth is
+// not finite, the reference stands for it.
+//
+// The error's message continues a sentence such as "y differs", and names the first bad element.
+absl::Status check_matches(const Tensor& actual, const Expected& expected);
 
 }  // namespace kfuse

@@ -1,58 +1,52 @@
-"""What it means for a result to match a framework's."""
+"""Holds a result to a framework's, by the rule of support/matches.h."""
+
+from typing import Any
 
 import numpy as np
 import torch
 
-# Allowed beyond twice the framework's error, in units in the last place of the largest output.
-SLACK_ULPS = 4
+from kfuse.torch._matching import mismatch
 
-_EPSILON = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
-_SUBNORMAL = {"bfloat16": 2.0**-133, "float16": 2.0**-24, "float32": 2.0**-149, "float64": 5e-324}
+_FLOATS = ("bfloat16", "float16", "float32", "float64")
 
 
-def assert_matches(actual, reference, truth):
+def assert_matches(actual: Any, reference: Any, truth: Any, error_bounds: Any = None) -> None:
     """Checks kfuse's `actual` against the framework's `reference` and the float64 `truth`.
 
-    Each is a torch tensor or a numpy array. Integers are exact, and NaN and the infinities stand
-    where the framework has them. Elsewhere the largest error is at most twice the framework's own,
-    plus a few units in the last place of the largest output.
+    Each is a torch tensor or a numpy array. A test asks more than the rule does: NaN and the
+    infinities stand where the framework has them, and complex numbers and 8-bit floats are exact.
     """
     dtype = _dtype_name(reference)
     assert _dtype_name(actual) == dtype, f"the dtype is {_dtype_name(actual)}, not {dtype}"
     shape, expected_shape = tuple(actual.shape), tuple(reference.shape)
     assert shape == expected_shape, f"the shape is {shape}, not {expected_shape}"
-    if dtype not in _EPSILON:
+    if dtype not in _FLOATS:
         np.testing.assert_array_equal(_to_numpy(actual), _to_numpy(reference))
         return
 
-    # On the result's own device: a benchmark's tensors would take the host many seconds.
-    place = actual.device if isinstance(actual, torch.Tensor) else "cpu"
-    actual, reference, truth = (_to_float64(x, place) for x in (actual, reference, truth))
-    finite = reference.isfinite() & actual.isfinite()
+    actual, reference = _to_torch(actual, dtype), _to_torch(reference, dtype)
+    special = ~(reference.isfinite() & actual.isfinite())
     np.testing.assert_array_equal(
-        _to_numpy(actual[~finite]), _to_numpy(reference[~finite]), "NaN or infinities differ"
+        _to_numpy(actual[special].double()),
+        _to_numpy(reference[special].double()),
+        "NaN or infinities differ",
     )
-    truth = truth.where(truth.isfinite(), reference)[finite]
-    error, own_error = _largest(actual[finite] - truth), _largest(reference[finite] - truth)
-    ulp = max(_largest(truth) * _EPSILON[dtype], _SUBNORMAL[dtype])
-    assert error <= 2 * own_error + SLACK_ULPS * ulp, (
-        f"the error is {error:.3g}, the framework's {own_error:.3g}, and one ulp {ulp:.3g}"
-    )
+    difference = mismatch(actual, reference, _to_torch(truth, "float64"), error_bounds)
+    assert difference is None, f"the result differs {difference}"
 
 
-def _dtype_name(values):
+def _dtype_name(values: Any) -> str:
     return str(values.dtype).removeprefix("torch.")
 
 
-def _to_numpy(values):
+def _to_numpy(values: Any) -> Any:
     return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
 
 
-def _to_float64(values, place):
-    if not isinstance(values, torch.Tensor):
-        values = torch.from_numpy(np.array(values, np.float64))
-    return values.detach().to(place, torch.float64)
-
-
-def _largest(values):
-    return values.abs().max().item() if values.numel() else 0.0
+def _to_torch(values: Any, dtype: str) -> torch.Tensor:
+    given = (
+        values
+        if isinstance(values, torch.Tensor)
+        else torch.from_numpy(np.array(values, np.float64))
+    )
+    return given.detach().to("cpu", getattr(torch, dtype))

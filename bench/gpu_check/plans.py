@@ -19,7 +19,7 @@ from bench.gpu_check.cases import SCHEDULES, small_rows
 from bench.gpu_check.jobs import Figures, LeftOut
 from bench.workloads import INDICES, WORKLOADS, outputs_of
 from kfuse._programs import server_path
-from tests.matching import SLACK_ULPS
+from tests.matching import assert_matches
 from tests.virtual_gpu import control
 
 # Each tool's options. Without padding, an overrun may land in the next allocation unseen.
@@ -43,9 +43,9 @@ def compare_with_simulator(name: str, device: str, arch: str, scratch: Path) -> 
     for expected, actual, dtype in zip(
         plan.outputs("sim"), plan.outputs(device), plan.output_dtypes, strict=True
     ):
+        assert_matches(torch.tensor(actual).to(dtype), torch.tensor(expected).to(dtype), expected)
         ulp = np.abs(expected).max() * torch.finfo(dtype).eps
         ulps = float(np.abs(actual - expected).max() / ulp)
-        assert ulps <= SLACK_ULPS, f"{device} differs by {ulps:.3g} ulps of the largest output"
         equal += int(np.sum(actual == expected))
         total += expected.size
         worst = max(worst, ulps)

@@ -6,6 +6,7 @@
 #include "clients/client/local_cache.h"
 #include "clients/torch/program.h"
 #include "proto/plan_format.h"
+#include "support/matches.h"
 
 using namespace kfuse;
 using namespace kfuse::c_api;
@@ -15,6 +16,14 @@ namespace {
 absl::Status give_json(const absl::StatusOr<nlohmann::json>& value, kfuse_bytes** json) {
   KFUSE_RETURN_IF_ERROR(value.status());
   return give_bytes(value->dump(), json);
+}
+
+// Copies a row-major tensor in host memory.
+Tensor host_tensor(const kfuse_tensor& given) {
+  Tensor tensor = Tensor::zeros(dtype_from_number(given.dtype).value(),
+                                {given.shape, given.shape + given.rank});
+  std::copy_n(static_cast<const char*>(given.address), tensor.bytes.size(), tensor.bytes.data());
+  return tensor;
 }
 
 }  // namespace
@@ -84,6 +93,18 @@ KFUSE_API kfuse_error* kfuse_torch_cache_put(const char* key, const char* data, 
   return guarded([&] {
     put_framework_entry("torch", key, std::string(data, size));
     return absl::OkStatus();
+  });
+}
+
+// The error is that of check_matches(). `error_bounds` may be null.
+KFUSE_API kfuse_error* kfuse_torch_check_matches(const kfuse_tensor* actual,
+                                                 const kfuse_tensor* reference,
+                                                 const kfuse_tensor* truth,
+                                                 const kfuse_tensor* error_bounds) {
+  return guarded([&] {
+    Expected expected{host_tensor(*reference), host_tensor(*truth)};
+    if (error_bounds != nullptr) expected.error_bounds = host_tensor(*error_bounds);
+    return check_matches(host_tensor(*actual), expected);
   });
 }
 

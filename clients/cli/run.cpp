@@ -6,6 +6,7 @@
 #include "clients/runtime/tensor_run.h"
 #include "compiler/dialects/convert.h"
 #include "compiler/reference/evaluate.h"
+#include "compiler/reference/expect.h"
 #include "support/files.h"
 #include "support/matches.h"
 #include "support/status.h"
@@ -24,10 +25,10 @@ absl::StatusOr<std::unique_ptr<runtime::Device>> chosen_device(const Flags& flag
 }
 
 absl::StatusOr<std::vector<Tensor>> run_on_host(const v1::Graph& message,
-                                                const Arguments& arguments, Precision precision) {
+                                                const Arguments& arguments) {
   KFUSE_ASSIGN_OR_RETURN(const SourceGraph source, read_graph(message));
   KFUSE_ASSIGN_OR_RETURN(const Graph graph, convert(source));
-  return evaluate_graph(graph, arguments.inputs, arguments.symbols, precision);
+  return evaluate_graph(graph, arguments.inputs, arguments.symbols);
 }
 
 absl::Status run_on_device(const runtime::Device& device, const PlanPtr& plan,
@@ -45,13 +46,15 @@ absl::Status run_on_device(const runtime::Device& device, const PlanPtr& plan,
 
 absl::Status check_against_host(const v1::Graph& graph, const Arguments& arguments,
                                 RunReport& report) {
-  KFUSE_ASSIGN_OR_RETURN(const auto reference,
-                         run_on_host(graph, arguments, Precision::kAsWritten));
-  KFUSE_ASSIGN_OR_RETURN(const auto truth, run_on_host(graph, arguments, Precision::kFloat64));
-  for (size_t k = 0; k < reference.size(); ++k) {
-    KFUSE_RETURN_IF_ERROR(with_context(
-        check_matches(report.outputs[k], reference[k], truth[k]),
-        fmt::format("output {} does not match the host's", quote(report.signature.outputs[k]))));
+  KFUSE_ASSIGN_OR_RETURN(const SourceGraph source, read_graph(graph));
+  KFUSE_ASSIGN_OR_RETURN(const Graph converted, convert(source));
+  KFUSE_ASSIGN_OR_RETURN(const auto expected,
+                         expect_outputs(converted, arguments.inputs, arguments.symbols));
+  for (size_t k = 0; k < expected.size(); ++k) {
+    const absl::Status status = check_matches(report.outputs[k], expected[k]);
+    if (status.ok()) continue;
+    return failed_precondition("output {} does not match the host's {}",
+                               quote(report.signature.outputs[k]), message_of(status));
   }
   report.checked = true;
   return absl::OkStatus();
@@ -76,8 +79,7 @@ absl::StatusOr<RunReport> run_model(formats::Model model, const Flags& flags) {
                          gather_arguments(report.signature, model.weights, flags));
   fix_symbols_if_refused(model.graph, arguments.symbols);
   if (flags.device == "host") {
-    KFUSE_ASSIGN_OR_RETURN(report.outputs,
-                           run_on_host(model.graph, arguments, Precision::kAsWritten));
+    KFUSE_ASSIGN_OR_RETURN(report.outputs, run_on_host(model.graph, arguments));
   } else {
     KFUSE_ASSIGN_OR_RETURN(const auto device, chosen_device(flags));
     KFUSE_ASSIGN_OR_RETURN(

@@ -172,20 +172,6 @@ absl::Status scatter(const op::Scatter& scatter, std::span<const Tensor* const> 
                               });
 }
 
-Point bind_symbols(const Graph& graph, std::span<const Tensor> inputs) {
-  Point symbols;
-  for (const Range& range : graph.symbols) symbols.push_back(range.min);
-  for (int i = 0; i < std::ssize(inputs) && i < graph.size() && graph[i].is<op::Input>(); ++i) {
-    const Shape& shape = graph[i].type.shape;
-    for (size_t axis = 0; axis < std::min(shape.size(), inputs[i].shape.size()); ++axis) {
-      const Atom* size = shape[axis].as_atom();
-      if (size == nullptr || size->kind != Atom::Kind::kSymbol) continue;
-      symbols[size->id] = std::clamp(inputs[i].shape[axis], size->range.min, size->range.max);
-    }
-  }
-  return symbols;
-}
-
 absl::Status check_inputs(const Graph& graph, std::span<const Tensor> inputs,
                           std::span<const int64_t> symbols) {
   const auto count = std::ranges::count_if(graph.nodes, &Node::is<op::Input>);
@@ -232,6 +218,22 @@ Tensor bit_cast(const Tensor& source, DType from, DType to, Precision precision)
   return converted(bits, dtype_at(precision, to));
 }
 
+}  // namespace
+
+std::vector<int64_t> bind_symbols(const Graph& graph, std::span<const Tensor> inputs) {
+  Point symbols;
+  for (const Range& range : graph.symbols) symbols.push_back(range.min);
+  for (int i = 0; i < std::ssize(inputs) && i < graph.size() && graph[i].is<op::Input>(); ++i) {
+    const Shape& shape = graph[i].type.shape;
+    for (size_t axis = 0; axis < std::min(shape.size(), inputs[i].shape.size()); ++axis) {
+      const Atom* size = shape[axis].as_atom();
+      if (size == nullptr || size->kind != Atom::Kind::kSymbol) continue;
+      symbols[size->id] = std::clamp(inputs[i].shape[axis], size->range.min, size->range.max);
+    }
+  }
+  return symbols;
+}
+
 Tensor evaluate_contraction(const ExternalCall& call, std::span<const Tensor* const> operands,
                             const Type& type, std::span<const int64_t> symbols,
                             Precision precision) {
@@ -243,8 +245,6 @@ Tensor evaluate_contraction(const ExternalCall& call, std::span<const Tensor* co
   }
   return result;
 }
-
-}  // namespace
 
 absl::StatusOr<Tensor> evaluate_node(const Node& node, std::span<const Tensor* const> operands,
                                      std::span<const int64_t> symbols, Precision precision) {
@@ -299,7 +299,8 @@ absl::StatusOr<std::vector<Tensor>> evaluate_graph(const Graph& graph,
 absl::StatusOr<std::vector<Tensor>> evaluate_graph(const Graph& graph,
                                                    std::span<const Tensor> inputs,
                                                    std::span<const int64_t> symbols,
-                                                   Precision precision) {
+                                                   Precision precision,
+                                                   const NodeObserver& observe) {
   KFUSE_RETURN_IF_ERROR(check_inputs(graph, inputs, symbols));
   std::vector<int> uses_left = count_uses(graph);
   std::vector<Tensor> values(graph.size());
@@ -322,6 +323,7 @@ absl::StatusOr<std::vector<Tensor>> evaluate_graph(const Graph& graph,
     } else {
       KFUSE_ASSIGN_OR_RETURN(values[id], evaluate_node(node, operands, symbols, precision));
     }
+    if (observe) observe(id, operands, values[id]);
     for (const NodeId operand : node.operands) {
       if (--uses_left[operand] == 0) std::string().swap(values[operand].bytes);
     }

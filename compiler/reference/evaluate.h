@@ -4,6 +4,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -25,15 +26,29 @@ absl::StatusOr<std::vector<Tensor>> evaluate_graph(const Graph& graph,
                                                    std::span<const Tensor> inputs,
                                                    Precision precision = Precision::kAsWritten);
 
+// An observer is shown the value of each node but the inputs, in order, with those of its operands.
+// For the result of an external step, they are that step's operands.
+using NodeObserver =
+    std::function<void(NodeId id, std::span<const Tensor* const> operands, const Tensor& value)>;
+
 // The same, given each symbol's value.
 absl::StatusOr<std::vector<Tensor>> evaluate_graph(const Graph& graph,
                                                    std::span<const Tensor> inputs,
                                                    std::span<const int64_t> symbols,
-                                                   Precision precision = Precision::kAsWritten);
+                                                   Precision precision = Precision::kAsWritten,
+                                                   const NodeObserver& observe = nullptr);
+
+// The values of the symbols that are the sizes of these inputs, and the least of any other.
+std::vector<int64_t> bind_symbols(const Graph& graph, std::span<const Tensor> inputs);
 
 // The value of a node that is neither an input nor external, given the values of its operands.
 // Fails with OUT_OF_RANGE on a gather's bad index.
 absl::StatusOr<Tensor> evaluate_node(const Node& node, std::span<const Tensor* const> operands,
                                      std::span<const int64_t> symbols, Precision precision);
+
+// The value of a matrix product or a convolution, whose result has this type.
+Tensor evaluate_contraction(const ExternalCall& call, std::span<const Tensor* const> operands,
+                            const Type& type, std::span<const int64_t> symbols,
+                            Precision precision);
 
 }  // namespace kfuse

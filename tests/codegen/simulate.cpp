@@ -4,6 +4,7 @@
 #include "codegen/nvrtc/nvrtc.h"
 #include "compiler/pipeline.h"
 #include "compiler/reference/evaluate.h"
+#include "compiler/reference/expect.h"
 #include "proto/plan_format.h"
 #include "server/translation/plan_writer.h"
 #include "support/matches.h"
@@ -73,11 +74,11 @@ SimulatedRun simulate(const CompiledGraph& compiled, std::span<const Tensor> inp
 SimulatedRun check_against_host(const CompiledGraph& compiled, std::span<const Tensor> inputs) {
   INFO(to_string(compiled.graph) << compiled.schedules << compiled.source);
   SimulatedRun run = simulate(compiled, inputs);
-  const auto reference = value_of(evaluate_graph(compiled.graph, inputs));
-  const auto truth = value_of(evaluate_graph(compiled.graph, inputs, Precision::kFloat64));
+  const auto expected =
+      value_of(expect_outputs(compiled.graph, inputs, bind_symbols(compiled.graph, inputs)));
   for (size_t k = 0; k < run.outputs.size(); ++k) {
     INFO("output " << k);
-    require_ok(check_matches(run.outputs[k], reference[k], truth[k]));
+    require_ok(check_matches(run.outputs[k], expected[k]));
   }
   return run;
 }

@@ -1,4 +1,4 @@
 kfuse_test(compiler
-  SOURCES expr_test.cpp fusion_test.cpp memory_test.cpp passes_test.cpp recipe_test.cpp
-          source_test.cpp transposes_test.cpp
+  SOURCES expect_test.cpp expr_test.cpp fusion_test.cpp memory_test.cpp passes_test.cpp
+          recipe_test.cpp source_test.cpp transposes_test.cpp
   PRIVATE kfuse_compiler)

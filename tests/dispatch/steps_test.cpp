@@ -8,6 +8,7 @@
 #include "codegen/nvrtc/nvrtc.h"
 #include "compiler/dialects/convert.h"
 #include "compiler/reference/evaluate.h"
+#include "compiler/reference/expect.h"
 #include "kfuse/v1/plan.pb.h"
 #include "proto/plan_format.h"
 #include "server/translation/translation.h"
@@ -60,10 +61,9 @@ absl::Status run_and_match(std::string_view device, const std::string& graph,
       const auto outputs,
       runtime::run_on_tensors(*value_of(runtime::open_device(device)), plan, inputs, {symbols}));
   const Graph converted = value_of(convert(value_of(read_graph(request_for(graph).graph()))));
-  const auto reference = value_of(evaluate_graph(converted, inputs, symbols));
-  const auto truth = value_of(evaluate_graph(converted, inputs, symbols, Precision::kFloat64));
+  const auto expected = value_of(expect_outputs(converted, inputs, symbols));
   for (size_t k = 0; k < outputs.size(); ++k) {
-    KFUSE_RETURN_IF_ERROR(check_matches(outputs[k], reference[k], truth[k]));
+    KFUSE_RETURN_IF_ERROR(check_matches(outputs[k], expected[k]));
   }
   return absl::OkStatus();
 }

@@ -2,8 +2,11 @@
 
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "clients/runtime/tensor_run.h"
 #include "compiler/reference/evaluate.h"
+#include "compiler/reference/expect.h"
 #include "server/translation/plan_writer.h"
 #include "support/status.h"
 #include "tests/codegen/simulate.h"
@@ -54,12 +57,36 @@ absl::Status check_each_pass(const Trace& trace, Numerics numerics, const Run& r
   return absl::OkStatus();
 }
 
+// The bounds of `kfuse run --check` must never blame a kernel that the intervals permit.
+absl::Status check_error_bounds(const std::vector<Tensor>& outputs, const Graph& graph,
+                                const Run& run) {
+  // An index that is computed from floats may leave its range in float64.
+  const auto expected = expect_outputs(graph, run.inputs, run.symbols);
+  if (!expected.ok())
+    return absl::IsOutOfRange(expected.status()) ? absl::OkStatus() : expected.status();
+  for (size_t n = 0; n < outputs.size(); ++n) {
+    const auto& [reference, truth, bounds] = (*expected)[n];
+    for (int64_t k = 0, count = truth.element_count(); k < count; ++k) {
+      const double actual = outputs[n].at(k).real();
+      const double exact = truth.at(k).real();
+      const double bound = bounds->at(k).real();
+      const bool is_same = actual == exact || (std::isnan(actual) && std::isnan(exact));
+      if (!is_same && !std::isinf(bound) && !(std::fabs(actual - exact) <= bound)) {
+        return failed_precondition("element {} of output {} is {}, further than {} from {}", k, n,
+                                   actual, bound, exact);
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status check_run(const Trial& trial, const Graph& lowered, const CompiledGraph& compiled,
                        const Run& run, Tally& tally) {
   runtime::Simulation simulation{.options = {.seed = 11}};
   KFUSE_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs,
                          runtime::run_on_tensors(*runtime::open_sim_device(), compiled.plan,
                                                  run.inputs, {run.symbols, &simulation}));
+  KFUSE_RETURN_IF_ERROR(check_error_bounds(outputs, trial.graph, run));
   const auto check = [&](const Graph& graph, Latitude latitude, Tally& counted) -> absl::Status {
     KFUSE_ASSIGN_OR_RETURN(const auto host, evaluate_graph(graph, run.inputs, run.symbols));
     return check_outputs(outputs, host, graph, run, latitude, counted);

@@ -16,8 +16,8 @@ Tensor tensor_of(DType dtype, const Numbers& numbers) {
 }
 
 bool halves_match(const Numbers& actual, const Numbers& reference, const Numbers& truth) {
-  return check_matches(tensor_of(DType::kF16, actual), tensor_of(DType::kF16, reference),
-                       tensor_of(DType::kF64, truth))
+  return check_matches(tensor_of(DType::kF16, actual),
+                       {tensor_of(DType::kF16, reference), tensor_of(DType::kF64, truth)})
       .ok();
 }
 
@@ -29,11 +29,28 @@ TEST_CASE("a float may err by twice the reference's error and 4 units of the lar
   CHECK_FALSE(halves_match({1024, -10.5}, {1027, 0}, {1024, 0}));
 }
 
+TEST_CASE("an element may err by twice the reference's error in it and its own bound") {
+  const auto matches = [](const Numbers& actual, const Numbers& bounds) {
+    const Expected expected{tensor_of(DType::kF16, {1024, 0.75}),
+                            tensor_of(DType::kF64, {1024, 0.5}), tensor_of(DType::kF64, bounds)};
+    return check_matches(tensor_of(DType::kF16, actual), expected).ok();
+  };
+  const double inf = std::numeric_limits<double>::infinity();
+  CHECK(matches({1024, 1.125}, {1, 0.125}));
+  CHECK_FALSE(matches({1024, 1.25}, {1, 0.125}));
+  // No bound loosens the limit that the largest element sets.
+  CHECK(matches({1024, 5}, {inf, inf}));
+  CHECK_FALSE(matches({1024, 5.25}, {inf, inf}));
+}
+
 TEST_CASE("NaN and the infinities must agree, and widen no tolerance") {
   const double inf = std::numeric_limits<double>::infinity();
   const double nan = std::numeric_limits<double>::quiet_NaN();
   CHECK(halves_match({nan, inf, inf}, {nan, inf, inf}, {nan, inf, 1e6}));
   CHECK(halves_match({8}, {inf}, {8}));
+  CHECK(halves_match({1025}, {inf}, {1024}));
+  CHECK(halves_match({1025}, {1024}, {nan}));
+  CHECK_FALSE(halves_match({1030}, {inf}, {1024}));
   CHECK_FALSE(halves_match({nan}, {1}, {1}));
   CHECK_FALSE(halves_match({1}, {nan}, {nan}));
   CHECK_FALSE(halves_match({-inf}, {inf}, {inf}));
@@ -43,13 +60,14 @@ TEST_CASE("NaN and the infinities must agree, and widen no tolerance") {
 TEST_CASE("integers, dtypes and shapes must be equal") {
   const Tensor reference = tensor_of(DType::kI32, {5, 1000000});
   const auto check = [&](DType dtype, const Numbers& actual) {
-    return check_matches(tensor_of(dtype, actual), reference, reference);
+    return check_matches(tensor_of(dtype, actual), {reference, reference});
   };
   const auto code = absl::StatusCode::kFailedPrecondition;
   testing::require_ok(check(DType::kI32, {5, 1000000}));
-  testing::check_error(check(DType::kI32, {5, 1000001}), code, "element 1 is 1000001");
-  testing::check_error(check(DType::kI64, {5, 1000000}), code, "it is i64[2]");
-  testing::check_error(check(DType::kI32, {5}), code, "it is i32[1]");
+  testing::check_error(check(DType::kI32, {5, 1000001}), code,
+                       "in 1 of 2 elements, and at [1] is 1000001");
+  testing::check_error(check(DType::kI64, {5, 1000000}), code, "is i64[2], not i32[2]");
+  testing::check_error(check(DType::kI32, {5}), code, "is i32[1], not i32[2]");
 }
 
 }  // namespace

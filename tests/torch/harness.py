@@ -12,6 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import kfuse.torch
+from kfuse.torch._intervals import Intervals
+from kfuse.torch._matching import is_comparable
 from tests.matching import assert_matches
 
 DEVICE = os.environ.get("KFUSE_TEST_DEVICE", "sim")
@@ -60,6 +62,16 @@ def in_float64(fn, *args):
         return fn(*args)
 
 
+def with_error_bounds(fn, *args):
+    """The leaves of what `fn` gives eagerly, and the bounds of those that are real tensors."""
+    with Intervals() as intervals:
+        results = tree_leaves(fn(*args))
+    return results, [
+        intervals.error_bounds(x) if isinstance(x, torch.Tensor) and is_comparable(x) else None
+        for x in results
+    ]
+
+
 def sharing(tensors):
     """For each tensor that has elements, the position of the first one with the same storage."""
     storages = [x.untyped_storage().data_ptr() for x in tensors if x.numel()]
@@ -78,11 +90,11 @@ def assert_like_eager(fn, *args, fused=None, **options):
         return lambda *args: tree_leaves((run(*args), args))
 
     actual = with_arguments(fused)(*copied(args))
-    reference = with_arguments(fn)(*copied(args))
+    reference, bounds = with_error_bounds(with_arguments(fn), *copied(args))
     truth = in_float64(with_arguments(fn), *copied(args))
-    for got, want, exact in zip(actual, reference, truth, strict=True):
+    for got, want, exact, bound in zip(actual, reference, truth, bounds, strict=True):
         if isinstance(want, torch.Tensor):
-            assert_matches(got, want, exact)
+            assert_matches(got, want, exact, bound)
             assert not want.numel() or long_strides(got) == long_strides(want)
         else:
             assert got == want
@@ -110,9 +122,10 @@ def assert_gradients_like_the_cpu(fn, *args, fused=None, **options):
     """Compares results and gradients with eager's on the CPU, whichever the device."""
     on_cpu = copied(args, lambda x: x.to("cpu", copy=True))
     actual = with_gradients(fused or compiled(fn, **options))(*copied(args))
-    expected = with_gradients(fn)(*on_cpu), in_float64(with_gradients(fn), *on_cpu)
-    for triple in zip(actual, *expected, strict=True):
-        assert_matches(*triple)
+    reference, bounds = with_error_bounds(with_gradients(fn), *on_cpu)
+    truth = in_float64(with_gradients(fn), *on_cpu)
+    for values in zip(actual, reference, truth, bounds, strict=True):
+        assert_matches(*values)
 
 
 def peak_bytes(step):

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from tests.matching import assert_matches
-from tests.torch.harness import PLACE, compiled, copied, in_float64
+from tests.torch.harness import PLACE, compiled, copied, in_float64, with_error_bounds
 
 # Importing it would forbid the rest of the process to set torch.backends' flags.
 with torch.backends.__allow_nonbracketed_mutation():
@@ -73,6 +73,7 @@ def check_entry(name, variant, **options):
     is_noise = generator_state() != state or "empty" in name
     actual = run(compiled(each, **options), *fresh())
     truth = functools.cache(lambda: in_float64(functools.partial(run, each), *fresh()))
+    bounds = functools.cache(lambda: with_error_bounds(run, each, *fresh())[1])
     for k, (got, want) in enumerate(zip(actual, reference, strict=True)):
         if not isinstance(want, torch.Tensor):
             assert got == want
@@ -87,7 +88,9 @@ def check_entry(name, variant, **options):
                 # The fault may be eager's own rounding, or its overflow: the vector form of its
                 # fmod gives NaN for a tiny divisor, where its scalar form and float64 agree.
                 exact = truth()[k]
-                assert_matches(got, want.where(~want.isnan(), exact.to(want.dtype)), exact)
+                assert_matches(
+                    got, want.where(~want.isnan(), exact.to(want.dtype)), exact, bounds()[k]
+                )
     return not is_noise
 
 

@@ -8,6 +8,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._pytree import tree_leaves
 
 from tests.matching import assert_matches
 from tests.torch.harness import (
@@ -17,6 +18,7 @@ from tests.torch.harness import (
     in_float64,
     left_to_pytorch,
     randn,
+    with_error_bounds,
 )
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -187,11 +189,12 @@ def assert_ops_match(ops, *args, each_element=False, **options):
 
     failures = []
     for (text, reference), actual in zip(references.items(), results, strict=True):
-        parts = actual, reference, in_float64(ops[text], *args)
-        for triple in zip(*(p if isinstance(p, tuple) else (p,) for p in parts), strict=True):
+        _, bounds = with_error_bounds(ops[text], *args)
+        parts = map(tree_leaves, (actual, reference, in_float64(ops[text], *args)))
+        for *triple, bound in zip(*parts, bounds, strict=True):
             try:
-                assert_matches(*triple)
-                # So that a large element hides no error in a small one.
+                assert_matches(*triple, bound)
+                # A lone op that cannot cancel is held to the last places of each element.
                 for elements in (
                     zip(*map(torch.flatten, triple), strict=True) if each_element else ()
                 ):

@@ -28,13 +28,13 @@ _DTYPES = {
     16: "float8_e5m2",
 }
 _NOT_NUMPYS = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
-_NUMBERS = {name: number for number, name in _DTYPES.items()}
+DTYPE_NUMBERS = {name: number for number, name in _DTYPES.items()}
 
 
 def row_major(name: str, values: ArrayLike) -> NDArray[Any]:
     """The values of the input `name` in C order and the host's byte order, copied if need be."""
     array = np.asarray(values)
-    if array.dtype.name not in _NUMBERS:
+    if array.dtype.name not in DTYPE_NUMBERS:
         raise TypeError(f"input {name!r} is an array of {array.dtype}, which kfuse does not have")
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")
 
@@ -42,7 +42,7 @@ def row_major(name: str, values: ArrayLike) -> NDArray[Any]:
 def tensor_of(array: NDArray[Any]) -> _native.Tensor:
     """Borrows the elements of a row-major array."""
     shape = (ctypes.c_int64 * array.ndim)(*array.shape)
-    return _native.Tensor(array.ctypes.data, _NUMBERS[array.dtype.name], array.ndim, shape)
+    return _native.Tensor(array.ctypes.data, DTYPE_NUMBERS[array.dtype.name], array.ndim, shape)
 
 
 def array_of(tensor: _native.Tensor) -> NDArray[Any]:

@@ -109,6 +109,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "torch_program_destroy": (None, _HANDLE),
     "torch_outline": (_HANDLE, _HANDLE, c_char_p, _RESULT),
     "torch_outline_step": (_HANDLE, _HANDLE, ctypes.c_uint32, _RESULT),
+    "torch_check_matches": (_HANDLE, *[POINTER(Tensor)] * 4),
     "torch_cache_get": (_HANDLE, c_char_p, _RESULT),
     "torch_cache_put": (_HANDLE, c_char_p, c_char_p, c_size_t),
 }

@@ -192,6 +192,15 @@ def test_check_catches_a_wrong_kernel(kfuse, tmp_path):
     assert 'output "y" does not match' in error
 
 
+def test_check_catches_a_wrong_small_element_beside_a_large_one(kfuse, tmp_path):
+    key = kfuse.json("compile", write_graph(tmp_path, "Neg"), "-o", tmp_path / "plan")["key"]
+    np.save(tmp_path / "x.npy", np.float32([[-1e9, -1, -1], [-1, -1, 0.5]]))
+    flags = "--device", "sim", "--check", "--input", f"x={tmp_path}/x.npy"
+    with server_that_gives((tmp_path / "plan").read_bytes(), key) as cli:
+        error = cli.error("run", write_graph(tmp_path, "Abs"), *flags)
+    assert "in 1 of 6 elements, and at [1, 2] is -0.5, not 0.5" in error
+
+
 def test_a_failed_command_leaves_the_old_file_whole(kfuse, tmp_path):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))

@@ -14,12 +14,11 @@ from torch import fx
 from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
-from kfuse.torch import _ops, _reports
+from kfuse.torch import _matching, _ops, _reports
+from kfuse.torch._intervals import Intervals
 from kfuse.torch._launcher import Launcher
 from kfuse.torch._options import Options
 
-# Allowed beyond twice PyTorch's own error, in units in the last place of the largest element.
-_SLACK_ULPS = 4
 _NOT_NUMPYS = (torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2)
 # Stands for a value that PyTorch cannot be asked for.
 _UNKNOWN = object()
@@ -44,14 +43,14 @@ class Checker:
 
         names = [f"result {k}" for k in range(len(results))] + [f"input {k}" for k in changed]
         actual = [*results, *(arguments[k] for k in changed)]
-        references, truths = (
-            _Reference(self._module, in_float64).results_for(_with_copies(given, changed))
-            for in_float64 in (False, True)
-        )
+        inputs = _with_copies(given, changed)
+        with Intervals() as intervals:
+            references = _Reference(self._module, in_float64=False).results_for(inputs)
+        truths = _Reference(self._module, in_float64=True).results_for(_with_copies(given, changed))
         differences = [
             f"{name} {difference}"
             for name, *values in zip(names, actual, references, truths, strict=True)
-            if (difference := _difference(*values))
+            if (difference := _difference(intervals, *values))
         ]
         if differences:
             self._has_differed = True
@@ -133,33 +132,18 @@ def _filled_as_by_kfuse(x: torch.Tensor) -> torch.Tensor:
     return x.fill_(True if x.dtype == torch.bool else torch.iinfo(x.dtype).max)
 
 
-def _difference(actual: Any, reference: Any, truth: Any) -> str | None:
-    """An element may be PyTorch's or that of float64. Else it must be a float, and close."""
-    if not isinstance(reference, torch.Tensor) or not isinstance(actual, torch.Tensor):
+def _difference(intervals: Intervals, actual: Any, reference: Any, truth: Any) -> str | None:
+    if not all(
+        isinstance(x, torch.Tensor) and _matching.is_comparable(x) for x in (actual, reference)
+    ):
         return None
-    if reference.layout != torch.strided or reference.is_complex() or not reference.numel():
-        return None
-    dtype = actual.dtype
-    wide = torch.float64 if dtype.is_floating_point else dtype
-    actual, reference, truth = (x.detach().to("cpu", wide) for x in (actual, reference, truth))
-    if actual.shape != reference.shape:
-        return f"has shape {tuple(actual.shape)}, not {tuple(reference.shape)}"
-    is_right = (actual == reference) | (actual == truth)
-    if dtype.is_floating_point:
-        is_right |= actual.isnan() & (reference.isnan() | truth.isnan())
-        truth = truth.where(truth.isfinite(), reference)
-        own_error, largest = (x.abs().nan_to_num(0, 0).max() for x in (reference - truth, truth))
-        limits = torch.finfo(dtype)
-        ulp = largest.clamp(min=limits.smallest_normal) * limits.eps
-        is_right |= (actual - truth).abs() <= 2 * own_error + _SLACK_ULPS * ulp
-    if is_right.all():
-        return None
-    wrong = (~is_right).nonzero()
-    first = tuple(wrong[0].tolist())
-    return (
-        f"in {len(wrong)} of {actual.numel()} elements, "
-        f"and at {list(first)} is {actual[first].item()}, not {reference[first].item()}"
-    )
+    if reference.is_floating_point():
+        bounds = intervals.error_bounds(reference)
+        return _matching.mismatch(actual, reference.to(actual.dtype), truth, bounds)
+    # An integer that comes from a float may be float64's, as kfuse rounds less often than PyTorch.
+    if actual.shape == truth.shape:
+        reference = torch.where(actual == truth, actual, reference)
+    return _matching.mismatch(actual, reference.to(actual.dtype), truth)
 
 
 def _save(launcher: Launcher, arguments: list[Any], before: list[Any], options: Options) -> Path:

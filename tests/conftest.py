@@ -1,13 +1,26 @@
-"""Keeps the Python tests away from the user's own cache and server."""
+"""Keeps the Python tests away from the user's own cache and server, and seeds their slices."""
 
+import os
 import tempfile
 
 import pytest
+
+from tests import rotation
 
 _CLIENT_SETTINGS = (
     "ALLOW_PLAINTEXT_TOKEN COMPILER_HASH DEVICE SERVER TIMEOUT TLS_CA TLS_CLIENT_CERT "
     "TLS_CLIENT_KEY TOKEN TOKEN_FILE"
 )
+
+
+def pytest_configure():
+    rotation.fix_seed()
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.line(
+        f"To draw the same cases again: {rotation.VARIABLE}={os.environ[rotation.VARIABLE]}"
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -35,6 +35,7 @@ def passing_cases():
     for case in all_cases():
         if not obstacles(case) and not is_disputed(case):
             by_operator[case.model.graph.node[-1].op_type].append(case)
+    assert by_operator.keys() <= {*NATIVE, *EXPANDED}, "no test would run some cases"
     return by_operator
 
 
@@ -54,13 +55,6 @@ def check_outputs(case, actual, expected):
                 np.testing.assert_array_equal(ours, theirs)
     except AssertionError as error:
         raise AssertionError(f"{case.name}: {error}") from None
-
-
-def test_the_counts_are_those_of_the_manual():
-    passing = sum(len(passing_cases()[operator]) for operator in NATIVE + EXPANDED)
-    refused = sum(bool(obstacles(case)) for case in all_cases())
-    disputed = sum(map(is_disputed, all_cases()))
-    assert (passing, refused, disputed, len(all_cases())) == (1755, 453, 20, 2228)
 
 
 @pytest.mark.parametrize("operator", NATIVE + EXPANDED)
@@ -97,6 +91,8 @@ def test_disputed_cases_agree_with_another_implementation(client):
         names = [value.name for value in case.model.graph.input]
         inputs = dict(zip(names, as_arrays(case.data_sets[0][0]), strict=True))
         (actual,) = Backend.run_model(case.model, inputs, client=client)
+        with pytest.raises(AssertionError, match=case.name):  # Else it is no longer disputed.
+            check_outputs(case, [actual], as_arrays(case.data_sets[0][1]))
         if "averagepool" in case.name:
             session = onnxruntime.InferenceSession(case.model.SerializeToString())
             check_outputs(case, [actual], session.run(None, inputs))

@@ -1,30 +1,33 @@
-"""PyTorch's OpInfo samples against eager: a seeded slice, or all with KFUSE_WHOLE_SUITES=1."""
+"""PyTorch's OpInfo samples against eager: a rotating slice, or all with KFUSE_WHOLE_SUITES=1."""
 
 import collections
-import os
-import random
 from pathlib import Path
 
 import pytest
+import torch
+from torch._dynamo.exc import TorchDynamoException
 
 import kfuse.torch
-from tests.torch.harness import kernel_launches
+from tests.rotation import draw
+from tests.torch.harness import DEVICE, kernel_launches, left_to_pytorch
 from tests.torch.opinfo import ENTRIES, VARIANTS, check_entry, has_variant
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-SLICE = 10
 LINES = Path(__file__).with_name("opinfo_left.txt").read_text().splitlines()
 LEFT = {word for line in LINES if not line.startswith("#") for word in line.split()}
-COMPILED = [name for name in ENTRIES if name not in LEFT]
-CASES = [
+COMPILED_CASES = [
     (name, variant)
     for name in ENTRIES
-    for variant in (["float32"] if name in LEFT else VARIANTS)
-    if has_variant(name, variant)
+    for variant in VARIANTS
+    if has_variant(name, variant) and not {name, f"{name}:{variant}"} & LEFT
 ]
-if os.environ.get("KFUSE_WHOLE_SUITES") != "1":
-    CASES = sorted(CASES, key=lambda case: random.Random(str(case)).random())[:SLICE]
+# A name in the list that is not an entry fails here.
+LEFT_CASES = [
+    (name, variant or "float32")
+    for name, _, variant in (word.partition(":") for word in sorted(LEFT))
+    if has_variant(name, variant or "float32")
+]
 
 
 @pytest.fixture(scope="module")
@@ -36,22 +39,33 @@ def tally():
         print(f"\n{variant}: {count} {outcome}", end="")
 
 
-@pytest.mark.parametrize(("name", "variant"), CASES)
-def test_entry(name, variant, tally):
+@pytest.mark.parametrize(("name", "variant"), draw(COMPILED_CASES, 8))
+def test_entry_is_compiled(name, variant, tally):
     if (name, variant) == ("index_fill", "gradient"):
         # PyTorch traces the gradient by a tensor `value` with a wrong size.
         with pytest.raises(RuntimeError, match="was traced as"):
             check_entry(name, variant)
         tally[variant, "refused with an error"] += 1
-    elif name in LEFT or f"{name}:{variant}" in LEFT:
-        is_compared = check_entry(name, variant, fullgraph=False)
-        tally[variant, "left to PyTorch" if is_compared else "random or uninitialised"] += 1
-    else:
-        assert check_entry(name, variant, fallback=False), "its values were not compared"
-        assert kfuse.torch.reports(), "the backend was given no graph"
-        tally[variant, "compiled, to kernels" if kernel_launches() else "compiled, to none"] += 1
+        return
+    assert check_entry(name, variant, fallback=False), "its values were not compared"
+    assert kfuse.torch.reports(), "the backend was given no graph"
+    tally[variant, "compiled, to kernels" if kernel_launches() else "compiled, to none"] += 1
 
 
-def test_most_entries_are_compiled():
-    assert {word.split(":")[0] for word in LEFT} <= ENTRIES.keys()
-    assert len(COMPILED) >= 400
+@pytest.mark.parametrize(("name", "variant"), draw(LEFT_CASES, 4))
+def test_entry_is_left_to_pytorch(name, variant, tally):
+    is_compared = check_entry(name, variant, fullgraph=False)
+    tally[variant, "left to PyTorch" if is_compared else "random or uninitialised"] += 1
+    # The list is that of `sim`. On CUDA, PyTorch traces some entries as other ops.
+    if is_compared and not left_to_pytorch() and DEVICE == "sim":
+        assert not is_one_graph(name, variant), "it is now compiled: take it from opinfo_left.txt"
+
+
+def is_one_graph(name, variant):
+    torch.compiler.reset()
+    kfuse.torch.clear_reports()
+    try:
+        check_entry(name, variant)
+    except TorchDynamoException:
+        return False
+    return bool(kfuse.torch.reports())

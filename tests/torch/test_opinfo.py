@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch._dynamo.exc import TorchDynamoException
 
 import kfuse.torch
 from tests.rotation import draw
@@ -47,8 +46,7 @@ def test_entry_is_compiled(name, variant, tally):
             check_entry(name, variant)
         tally[variant, "refused with an error"] += 1
         return
-    assert check_entry(name, variant, fallback=False), "its values were not compared"
-    assert kfuse.torch.reports(), "the backend was given no graph"
+    check_compiled(name, variant)
     tally[variant, "compiled, to kernels" if kernel_launches() else "compiled, to none"] += 1
 
 
@@ -58,14 +56,19 @@ def test_entry_is_left_to_pytorch(name, variant, tally):
     tally[variant, "left to PyTorch" if is_compared else "random or uninitialised"] += 1
     # The list is that of `sim`. On CUDA, PyTorch traces some entries as other ops.
     if is_compared and not left_to_pytorch() and DEVICE == "sim":
-        assert not is_one_graph(name, variant), "it is now compiled: take it from opinfo_left.txt"
+        assert not passes_as_compiled(name, variant), "take it from opinfo_left.txt"
 
 
-def is_one_graph(name, variant):
+def check_compiled(name, variant):
+    assert check_entry(name, variant, fallback=False), "its values were not compared"
+    assert kfuse.torch.reports(), "the backend was given no graph"
+
+
+def passes_as_compiled(name, variant):
     torch.compiler.reset()
     kfuse.torch.clear_reports()
     try:
-        check_entry(name, variant)
-    except TorchDynamoException:
+        check_compiled(name, variant)
+    except Exception:
         return False
-    return bool(kfuse.torch.reports())
+    return True

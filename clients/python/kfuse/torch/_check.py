@@ -141,8 +141,9 @@ def _difference(intervals: Intervals, actual: Any, reference: Any, truth: Any) -
         bounds = intervals.error_bounds(reference)
         return _matching.mismatch(actual, reference.to(actual.dtype), truth, bounds)
     # An integer that comes from a float may be float64's, as kfuse rounds less often than PyTorch.
-    if actual.shape == truth.shape:
-        reference = torch.where(actual == truth, actual, reference)
+    if actual.shape == reference.shape == truth.shape:
+        ours, theirs, exact = (x.numpy(force=True) for x in (actual, reference, truth))
+        reference = torch.from_numpy(np.where(ours == exact, ours, theirs))
     return _matching.mismatch(actual, reference.to(actual.dtype), truth)
 
 

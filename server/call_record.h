@@ -13,7 +13,7 @@
 namespace kfuse {
 
 struct CallRecord {
-  std::string_view method;  // Such as "compile".
+  std::string_view method;  // The name of the method, such as "compile".
   Tenant tenant;
   std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
 
@@ -24,7 +24,7 @@ struct CallRecord {
   StageTimes times;
 
   absl::Status status;
-  std::string peer;  // Only for a call that failed.
+  std::string peer;  // The caller is recorded only if the call failed.
 };
 
 }  // namespace kfuse

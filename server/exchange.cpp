@@ -17,7 +17,7 @@ namespace {
 
 struct Method {
   const char* path;
-  const char* name;  // In the log and the metrics.
+  const char* name;  // What the log and the metrics call the method.
   absl::StatusOr<Reply> (Service::*answer)(Request, CallRecord&, IsCancelled);
 };
 

@@ -117,7 +117,7 @@ class AsyncServer final : public GrpcServer {
   }
 
  private:
-  // By the way that a call takes.
+  // Sends a probe the way that a call takes.
   bool reaches_a_thread() {
     constexpr std::chrono::seconds kPatience{1};
     const auto arrived = std::make_shared<std::promise<void>>();

@@ -26,7 +26,7 @@ struct GrpcOptions {
   std::shared_ptr<const Reloaded<Tokens>> tokens;
   std::shared_ptr<const Reloaded<ServerTls>> tls;  // Null for none.
   int64_t max_request_size = kLargestRequest;
-  int max_threads = 1;  // For calls.
+  int max_threads = 1;  // The most threads that work on calls.
 };
 
 // Serves on threads of its own, and logs and counts each call. Thread-safe.
@@ -37,7 +37,7 @@ class GrpcServer {
                                                            Metrics& metrics);
   virtual ~GrpcServer() = default;
 
-  // With the real port.
+  // The address has the port that was bound, even if 0 was asked for.
   virtual std::string address() const = 0;
   // Why a new client's call would not be served, or OK. It may take a second to find out.
   virtual absl::Status check_health() = 0;

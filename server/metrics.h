@@ -25,7 +25,7 @@ class Metrics {
   void count_failure(std::string_view tier);
   void set_redis_up(bool is_up);
 
-  // In Prometheus's text format.
+  // Writes the metrics in Prometheus's text format.
   // Each of `namespaces` is shown even while it is idle.
   std::string render(Service::Load load, const std::set<std::string>& namespaces) const;
 

@@ -26,7 +26,7 @@ class Monitor {
   static absl::StatusOr<std::unique_ptr<Monitor>> start(const std::string& address,
                                                         Sources sources);
 
-  // With the real port.
+  // The address has the port that was bound, even if 0 was asked for.
   const std::string& address() const { return address_; }
 
  private:

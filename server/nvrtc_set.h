@@ -30,7 +30,7 @@ class NvrtcSet {
   const std::vector<Nvrtc>& libraries() const { return libraries_; }
   const std::vector<int>& architectures() const { return architectures_; }
 
-  // For a request's `arch` and `cuda_version`, as service.proto says.
+  // Chooses by a request's `arch` and `cuda_version`, as service.proto says.
   absl::StatusOr<Toolchain> choose(const std::string& arch, const std::string& cuda_version) const;
 
  private:

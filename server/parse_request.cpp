@@ -19,7 +19,7 @@ using google::protobuf::io::CodedInputStream;
 using Wire = google::protobuf::internal::WireFormatLite;
 
 constexpr int64_t kMaxWeight = int64_t{512} << 20;
-// Of the heavy requests at once. One that is heavier than this has its turn alone.
+// The most that heavy requests may weigh together. One that is heavier has its turn alone.
 constexpr int64_t kMaxLoad = int64_t{64} << 20;
 constexpr int64_t kLightLoad = int64_t{1} << 20;
 

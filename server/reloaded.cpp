@@ -8,7 +8,7 @@
 namespace kfuse {
 namespace {
 
-// By their bytes, as Kubernetes swaps a link above them and tools keep their times.
+// Files are told apart by their bytes: Kubernetes swaps a link above them, and tools keep times.
 std::string fingerprint_of(const std::vector<std::filesystem::path>& files) {
   DigestBuilder digest;
   for (const std::filesystem::path& file : files) {

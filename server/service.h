@@ -96,7 +96,7 @@ class Service {
   const std::string build_;
   const std::string capabilities_;  // Serialised.
   RequestParser parser_;
-  MemoryTier keys_of_requests_{256 << 10};  // For the last 2,048.
+  MemoryTier keys_of_requests_{256 << 10};  // It holds the keys of the last 2,048 requests.
   Failures failures_;
   Transit transit_;
   Shares queue_;

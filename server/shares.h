@@ -22,7 +22,7 @@ class Shares {
   // `margin` more must be free as well.
   Ticket take(const Tenant& tenant, int64_t amount = 1, int64_t margin = 0);
 
-  // Of the namespaces that hold any.
+  // How much each namespace holds, for those that hold any.
   ByNamespace<int64_t> held() const;
   bool is_unused() const { return held().empty(); }
 

@@ -5,10 +5,10 @@
 
 namespace kfuse {
 
-// Of all that shapes a plan.
+// A hash of all the sources that shape a plan.
 std::string_view compiler_source_hash();
 
-// Of all that shapes the cache entry for a given kernel source, NVRTC's options among it.
+// A hash of the sources that make a cache entry of a kernel's CUDA, NVRTC's options among them.
 std::string_view nvrtc_source_hash();
 
 }  // namespace kfuse

@@ -1,4 +1,4 @@
-// Those who share a server.
+// A tenant is one of those who share a server.
 #pragma once
 
 #include <functional>

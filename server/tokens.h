@@ -26,7 +26,7 @@ class Tokens {
 
   const std::set<std::string>& namespaces() const { return namespaces_; }
 
-  // For the value of a call's `authorization` metadata, which is empty if it has none.
+  // `authorization` is the value of that metadata, and is empty for a call that has none.
   absl::StatusOr<Tenant> tenant_of(std::string_view authorization) const;
 
  private:

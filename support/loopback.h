@@ -7,7 +7,8 @@
 
 namespace kfuse {
 
-// For a name, an IPv4 address, or an IPv6 address in brackets. Of names, only "localhost" is.
+// The host is a name, an IPv4 address, or an IPv6 address in brackets. Of names, only "localhost"
+// is.
 inline bool is_loopback(const std::string& host) {
   in_addr number{};
   if (inet_pton(AF_INET, host.c_str(), &number) == 1) {

@@ -12,7 +12,7 @@
 
 namespace kfuse {
 
-// From onnx.TensorProto.DataType. Nothing for a type that kfuse lacks.
+// The number is an onnx.TensorProto.DataType. A type that kfuse lacks gives nothing.
 constexpr std::optional<DType> dtype_from_onnx(int64_t number) {
   using enum DType;
   // clang-format off

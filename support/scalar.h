@@ -24,7 +24,7 @@ class Scalar {
   // The ends of the dtype's order: the infinities, for a float that has them.
   static Scalar lowest(DType dtype);
   static Scalar highest(DType dtype);
-  // Of a float.
+  // The dtype is a float.
   static Scalar largest_finite(DType dtype);
 
   DType dtype() const { return dtype_; }

@@ -25,7 +25,7 @@ class StageTimes {
   // elsewhere, which keep their own names.
   void lap(std::string_view stage, std::span<const Stage> parts = {});
 
-  // In the order in which they first ran.
+  // The stages are in the order in which they first ran.
   const std::vector<Stage>& stages() const { return stages_; }
 
   // "validate=0.02ms hash=0.01ms ..."

@@ -32,8 +32,7 @@ Value log_of_sum_near_one(Value terms, std::span<const int64_t> axes) {
   const Value low = pointwise(kMin, terms, one - terms);
   const Value lows = reduce(kAdd, low, axes, true);
   const Value highs = reduce(kAdd, terms - low, axes, true);
-  // The rest is never negative. Saying so spares all that comes before from being computed as
-  // written.
+  // The operand is never negative. Unless the passes can see that, they relax nothing before it.
   return pointwise(kLog1p, rectified(lows + (highs - one)));
 }
 

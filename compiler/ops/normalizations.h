@@ -10,7 +10,7 @@ namespace kfuse {
 
 Value softmax(Value x, std::span<const int64_t> axes);
 Value log_softmax(Value x, std::span<const int64_t> axes);
-// 1 at the first maximum of each row, and 0 elsewhere.
+// Gives 1 at the first maximum of each row, and 0 elsewhere.
 Value hardmax(Value x, std::span<const int64_t> axes);
 
 // What a norm applies last. Both are floats of any dtype.

@@ -19,7 +19,7 @@ struct Slide {
   // How many places it stops at. The last may reach beyond the padding.
   Expr stops;
 
-  // From the first tap to the last.
+  // The length of a window, from its first tap to its last.
   int64_t span() const { return (taps - 1) * dilation + 1; }
 };
 
@@ -33,7 +33,7 @@ Slide padded_to_same(Slide slide, const Expr& size, bool is_larger_after);
 
 // These take a checked slide for each of x's last axes.
 
-// A NaN is passed on.
+// A window that holds a NaN gives NaN.
 Value max_pool(Value x, std::span<const Slide> slides);
 // Where each window has its last NaN, or else its first maximum, in row-major order over the pooled
 // axes. It is -1 for a window that sees only padding.

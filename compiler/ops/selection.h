@@ -24,7 +24,7 @@ Value indices_into(Value x, int64_t axis, Value indices);
 Selection select_by_coordinates(Value x, Value indices, int batch_axes);
 // As NumPy's take: the axes of `indices` stand in place of `axis`.
 Selection slices_at(Value x, int64_t axis, Value indices);
-// It has the shape of `indices`, whose other axes are no longer than x's.
+// The selection has the shape of `indices`, whose other axes are no longer than x's.
 Selection elements_along(Value x, int64_t axis, Value indices);
 
 Value gather(Value x, const Selection& selection);

@@ -29,7 +29,7 @@ std::optional<Expr> order_of(const Expr& a, const Expr& b) {
   return provably_nonnegative(a - b) ? std::optional<Expr>(0) : std::nullopt;
 }
 
-// For i64, whose arithmetic on sizes does not wrap.
+// Applies a primitive to two i64 values, whose arithmetic on sizes does not wrap.
 std::optional<Expr> arithmetic_of(Primitive primitive, const Expr& a, const Expr& b) {
   if (primitive == Primitive::kMin) return min(a, b);
   if (primitive == Primitive::kMax) return max(a, b);
@@ -54,7 +54,7 @@ std::optional<Expr> arithmetic_of(Primitive primitive, const Expr& a, const Expr
   }
 }
 
-// For an op of one operand, whose result has `dtype`.
+// Applies a primitive of one operand, whose result has `dtype`.
 std::optional<Expr> function_of(Primitive primitive, DType dtype, const Expr& a) {
   if (is_beyond_any_size(a)) return std::nullopt;
   const bool is_wide = dtype == DType::kI64;
@@ -146,7 +146,7 @@ class ElementWalk {
     return arithmetic_of(primitive, *first, *second);
   }
 
-  // Of a list, such as the product of some sizes.
+  // Reduces a list, as in the product of some sizes.
   std::optional<Expr> of_reduction(const Node& node) {
     const Type& list = builder_[node.operands[0]].type;
     if (list.dtype != DType::kI64 || list.rank() != 1 || !list.shape[0].constant()) {

@@ -13,7 +13,7 @@ namespace {
 constexpr const char* kEquationPayload = "kfuse/size_equation";
 static_assert(std::is_trivially_copyable_v<SizeEquation>);
 
-// Those of `a` that `b` lacks, in order.
+// The symbols of `a` that `b` lacks, in order.
 std::set<int> symbols_only_in(const Expr& a, const Expr& b) {
   std::set<int> symbols;
   for_each_atom(a, [&](const Atom& atom) {

@@ -55,7 +55,7 @@ class Rounding {
   double of_term_;
 };
 
-// Reads a tensor of float64. One without elements stands for zeros.
+// Reads a tensor of float64. One that has no bytes stands for zeros.
 double real_at(const Tensor& tensor, int64_t position) {
   double value = 0;
   if (!tensor.bytes.empty())

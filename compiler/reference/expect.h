@@ -1,5 +1,4 @@
-// Works out on the host what a graph's outputs should be, and how far rounding may take each
-// element.
+// Works out on the host what a graph's outputs should be, and how far rounding may move them.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -12,8 +11,8 @@
 
 namespace kfuse {
 
-// One for each output, for check_matches(). The reference is the graph as written. The error bounds
-// hold for every numerics, and for sums in any order. It fails as evaluate_graph() does.
+// Gives what check_matches() needs of each output. The reference is the graph as written. The error
+// bounds hold for every numerics, and for sums in any order. It fails as evaluate_graph() does.
 absl::StatusOr<std::vector<Expected>> expect_outputs(const Graph& graph,
                                                      std::span<const Tensor> inputs,
                                                      std::span<const int64_t> symbols);

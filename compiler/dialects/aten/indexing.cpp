@@ -192,7 +192,7 @@ Value scatter_mean(Value x, const Selection& selection, Value updates, bool incl
                              : pointwise(Primitive::kFloorDiv, cast(sums, DType::kI64), counts);
 }
 
-// As the attribute "reduce" says. Without one, the updates replace the elements.
+// The updates combine as the attribute "reduce" says. Without one, they replace the elements.
 Value merge_as_asked(Call& call, Value x, const Selection& selection, Value updates) {
   if (!call.has("reduce")) return scatter(x, selection, updates);
   const std::string name = call.text("reduce");

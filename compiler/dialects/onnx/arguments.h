@@ -19,7 +19,7 @@ void require_rank(const Call& call, int position, int rank);
 std::vector<Value> all_inputs(const Call& call);
 // An input of an op that kfuse compiles for floats alone.
 Value float_input(const Call& call, int position);
-// To an 8-bit float it saturates, unless the attribute "saturate" is 0.
+// A cast to an 8-bit float saturates, unless the attribute "saturate" is 0.
 Value cast_as_asked(Call& call, Value x, DType dtype);
 // An attribute that holds ONNX's number for an element type, or else a dtype.
 DType dtype_attribute(Call& call, std::string_view name, std::optional<DType> otherwise);

@@ -25,7 +25,7 @@ struct Factor {
 
 bool has_label(const Labels& labels, char label) { return labels.find(label) != Labels::npos; }
 
-// Those of `labels` that `keeps` accepts, each once.
+// The labels that `keeps` accepts, each once.
 Labels labels_where(const Labels& labels, absl::FunctionRef<bool(char)> keeps) {
   Labels kept;
   for (const char label : labels) {

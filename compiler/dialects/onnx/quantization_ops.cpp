@@ -88,7 +88,7 @@ Value dequantize(Call& call) {
   return cast(steps * cast(quantization_parameter(call, 1, x), DType::kF32), dtype);
 }
 
-// To the 256 levels of u8, which span x and 0.
+// Quantises x to the 256 levels of u8, which span x and 0.
 Value quantize_by_range(Call& call) {
   const Value x = widen(float_input(call, 0));
   const Value zero = like(x, 0);

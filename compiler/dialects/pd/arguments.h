@@ -25,7 +25,7 @@ class Slots {
   // Each takes a name of the signature. A slot may be empty until it is asked for.
   Value operator[](std::string_view name) const;
   std::optional<Value> optional(std::string_view name) const;
-  // One tensor or more.
+  // A list has one tensor or more.
   std::vector<Value> list(std::string_view name) const;
 
  private:

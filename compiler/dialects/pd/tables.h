@@ -7,7 +7,7 @@
 
 namespace kfuse::pd {
 
-// With their gradients.
+// The elementwise ops include their gradients.
 std::vector<DialectOp> elementwise_ops();
 std::vector<DialectOp> reduction_ops();
 std::vector<DialectOp> contraction_ops();

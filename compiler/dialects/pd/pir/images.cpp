@@ -40,8 +40,7 @@ Pair pair_of(std::string_view name, std::span<const int64_t> numbers, int64_t le
   return {numbers[0], numbers[1]};
 }
 
-// The padding before and after one axis of space. "paddings" has both for each axis, or one for
-// both.
+// The padding before and after an axis of space. "paddings" has one or two numbers for each axis.
 Pair padding_of(Call& call, int k) {
   const std::vector<int64_t> given = call.integers("paddings");
   if (call.text("padding_algorithm", "EXPLICIT") == "VALID") return {0, 0};

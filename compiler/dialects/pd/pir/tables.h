@@ -9,7 +9,7 @@ namespace kfuse::pd::pir {
 
 std::vector<DialectOp> activation_ops();
 std::vector<DialectOp> pointwise_ops();
-// With the norms.
+// The reductions include the norms.
 std::vector<DialectOp> reduction_ops();
 // Ops that read no element of any tensor but a scalar.
 std::vector<DialectOp> fill_ops();

@@ -43,13 +43,19 @@ class FloatRule {
   double allowed_error(int64_t k) const {
     // An element whose reference overflowed is not among those that gave the largest.
     const double magnitude = std::isfinite(centre(k)) ? std::fabs(centre(k)) : 0;
-    const double unit = last_place_unit(expected_.reference.dtype, std::max(largest_, magnitude));
+    const double unit = unit_of(std::max(largest_, magnitude));
     const double overall = 2 * largest_reference_error_ + kLastPlaceUnits * unit;
     if (!expected_.error_bounds) return overall;
     return std::fmin(overall, 2 * reference_error(k) + expected_.error_bounds->at(k).real());
   }
 
  private:
+  double unit_of(double magnitude) const {
+    const DType dtype = expected_.reference.dtype;
+    const double gap = last_place_unit(dtype, magnitude);
+    return expected_.is_from_framework ? std::max(gap, magnitude * last_place_unit(dtype, 1)) : gap;
+  }
+
   double centre(int64_t k) const {
     const double truth = expected_.truth.at(k).real();
     return std::isfinite(truth) ? truth : expected_.reference.at(k).real();
@@ -79,7 +85,7 @@ std::string type_of(const Tensor& tensor) {
 }  // namespace
 
 absl::Status check_matches(const Tensor& actual, const Expected& expected) {
-  const auto& [reference, truth, error_bounds] = expected;
+  const auto& [reference, truth, error_bounds, is_from_framework] = expected;
   if (actual.dtype != reference.dtype || actual.shape != reference.shape) {
     return failed_precondition("in its type, which is {}, not {}", type_of(actual),
                                type_of(reference));

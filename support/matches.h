@@ -12,13 +12,17 @@ namespace kfuse {
 
 // What is known of the right value of one result. The tensors have one shape.
 struct Expected {
-  // The framework's result.
+  // The result of a framework, or of the host evaluator.
   Tensor reference;
   // The same computation in float64.
   Tensor truth;
   // For each element, how far rounding alone can take it from the truth, in float64. It is infinite
   // where that is not known. The element's own size cannot tell, since a sum may cancel.
   std::optional<Tensor> error_bounds;
+  // A framework's float64 is less accurate than the host evaluator's, which sums in extended
+  // precision. Against one, a unit in the last place is epsilon times the number, up to twice the
+  // gap.
+  bool is_from_framework = false;
 };
 
 // Integers and booleans must equal the reference. A float may equal the reference, or the truth

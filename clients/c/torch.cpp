@@ -102,7 +102,9 @@ KFUSE_API kfuse_error* kfuse_torch_check_matches(const kfuse_tensor* actual,
                                                  const kfuse_tensor* truth,
                                                  const kfuse_tensor* error_bounds) {
   return guarded([&] {
-    Expected expected{host_tensor(*reference), host_tensor(*truth)};
+    Expected expected{.reference = host_tensor(*reference),
+                      .truth = host_tensor(*truth),
+                      .is_from_framework = true};
     if (error_bounds != nullptr) expected.error_bounds = host_tensor(*error_bounds);
     return check_matches(host_tensor(*actual), expected);
   });

@@ -65,11 +65,12 @@ absl::Status check_error_bounds(const std::vector<Tensor>& outputs, const Graph&
   if (!expected.ok())
     return absl::IsOutOfRange(expected.status()) ? absl::OkStatus() : expected.status();
   for (size_t n = 0; n < outputs.size(); ++n) {
-    const auto& [reference, truth, bounds] = (*expected)[n];
+    const Tensor& truth = (*expected)[n].truth;
+    const Tensor& bounds = *(*expected)[n].error_bounds;
     for (int64_t k = 0, count = truth.element_count(); k < count; ++k) {
       const double actual = outputs[n].at(k).real();
       const double exact = truth.at(k).real();
-      const double bound = bounds->at(k).real();
+      const double bound = bounds.at(k).real();
       const bool is_same = actual == exact || (std::isnan(actual) && std::isnan(exact));
       if (!is_same && !std::isinf(bound) && !(std::fabs(actual - exact) <= bound)) {
         return failed_precondition("element {} of output {} is {}, further than {} from {}", k, n,

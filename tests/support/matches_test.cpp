@@ -29,6 +29,14 @@ TEST_CASE("a float may err by twice the reference's error and 4 units of the lar
   CHECK_FALSE(halves_match({1024, -10.5}, {1027, 0}, {1024, 0}));
 }
 
+TEST_CASE("against a framework, a unit is epsilon times the largest element") {
+  Expected expected{tensor_of(DType::kF16, {1536, 0}), tensor_of(DType::kF64, {1536, 0})};
+  CHECK_FALSE(check_matches(tensor_of(DType::kF16, {1536, 6}), expected).ok());
+  expected.is_from_framework = true;
+  CHECK(check_matches(tensor_of(DType::kF16, {1536, 6}), expected).ok());
+  CHECK_FALSE(check_matches(tensor_of(DType::kF16, {1536, 6.5}), expected).ok());
+}
+
 TEST_CASE("an element may err by twice the reference's error in it and its own bound") {
   const auto matches = [](const Numbers& actual, const Numbers& bounds) {
     const Expected expected{tensor_of(DType::kF16, {1024, 0.75}),

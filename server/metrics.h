@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/call.h"
+#include "server/call_record.h"
 #include "server/service.h"
 
 namespace kfuse {
@@ -18,14 +18,14 @@ class Metrics {
   Metrics(const Metrics&) = delete;
   ~Metrics();
 
-  void count_call(const Call& call);
+  void count_call(const CallRecord& call);
   // Shows the tier's counters, at zero, before anything has happened to it.
   void add_tier(std::string_view tier);
   void count_hit(std::string_view tier);
   void count_failure(std::string_view tier);
   void set_redis_up(bool is_up);
 
-  // In Prometheus's text format.
+  // Writes the metrics in Prometheus's text format.
   // Each of `namespaces` is shown even while it is idle.
   std::string render(Service::Load load, const std::set<std::string>& namespaces) const;
 

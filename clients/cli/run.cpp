@@ -8,6 +8,7 @@
 #include "compiler/dialects/convert.h"
 #include "compiler/dialects/unnamed_sizes.h"
 #include "compiler/reference/evaluate.h"
+#include "compiler/reference/expect.h"
 #include "support/files.h"
 #include "support/matches.h"
 #include "support/status.h"
@@ -66,14 +67,13 @@ absl::Status run_in_session(formats::Model model, const Arguments& arguments, co
 }
 
 absl::Status check_against_host(const Graph& graph, const Arguments& arguments, RunReport& report) {
-  const auto& [symbols, inputs] = arguments;
-  KFUSE_ASSIGN_OR_RETURN(const auto reference, evaluate_graph(graph, inputs, symbols));
-  KFUSE_ASSIGN_OR_RETURN(const auto truth,
-                         evaluate_graph(graph, inputs, symbols, Precision::kFloat64));
-  for (size_t k = 0; k < reference.size(); ++k) {
-    KFUSE_RETURN_IF_ERROR(with_context(
-        check_matches(report.outputs[k], reference[k], truth[k]),
-        fmt::format("output {} does not match the host's", quote(report.signature.outputs[k]))));
+  KFUSE_ASSIGN_OR_RETURN(const auto expected,
+                         expect_outputs(graph, arguments.inputs, arguments.symbols));
+  for (size_t k = 0; k < expected.size(); ++k) {
+    const absl::Status status = check_matches(report.outputs[k], expected[k]);
+    if (status.ok()) continue;
+    return failed_precondition("output {} does not match the host's {}",
+                               quote(report.signature.outputs[k]), message_of(status));
   }
   report.checked = true;
   return absl::OkStatus();

@@ -172,20 +172,6 @@ absl::Status scatter(const op::Scatter& scatter, std::span<const Tensor* const> 
                               });
 }
 
-Point bind_symbols(const Graph& graph, std::span<const Tensor> inputs) {
-  Point symbols;
-  for (const Range& range : graph.symbols) symbols.push_back(range.min);
-  for (int i = 0; i < std::ssize(inputs) && i < graph.size() && graph[i].is<op::Input>(); ++i) {
-    const Shape& shape = graph[i].type.shape;
-    for (size_t axis = 0; axis < std::min(shape.size(), inputs[i].shape.size()); ++axis) {
-      const Atom* size = shape[axis].as_atom();
-      if (size == nullptr || size->kind != Atom::Kind::kSymbol) continue;
-      symbols[size->id] = std::clamp(inputs[i].shape[axis], size->range.min, size->range.max);
-    }
-  }
-  return symbols;
-}
-
 absl::Status check_inputs(const Graph& graph, std::span<const Tensor> inputs,
                           std::span<const int64_t> symbols) {
   const auto count = std::ranges::count_if(graph.nodes, &Node::is<op::Input>);
@@ -239,6 +225,25 @@ void contract(const ContractionSpec& spec, std::span<const Tensor* const> operan
 }
 
 }  // namespace
+
+std::vector<int64_t> bind_symbols(const Graph& graph, std::span<const Tensor> inputs) {
+  Point symbols;
+  for (const Range& range : graph.symbols) symbols.push_back(range.min);
+  for (int i = 0; i < std::ssize(inputs) && i < graph.size() && graph[i].is<op::Input>(); ++i) {
+    const Shape& shape = graph[i].type.shape;
+    for (size_t axis = 0; axis < std::min(shape.size(), inputs[i].shape.size()); ++axis) {
+      const Atom* size = shape[axis].as_atom();
+      if (size == nullptr || size->kind != Atom::Kind::kSymbol) continue;
+      symbols[size->id] = std::clamp(inputs[i].shape[axis], size->range.min, size->range.max);
+    }
+  }
+  return symbols;
+}
+
+Node product_behind(const Graph& graph, NodeId result) {
+  return {op::Contraction{std::make_shared<const ContractionSpec>()}, graph[result].type,
+          graph[graph[result].operands[0]].operands};
+}
 
 absl::StatusOr<Tensor> evaluate_node(const Node& node, std::span<const Tensor* const> operands,
                                      std::span<const int64_t> symbols, Precision precision) {
@@ -294,7 +299,8 @@ absl::StatusOr<std::vector<Tensor>> evaluate_graph(const Graph& graph,
 absl::StatusOr<std::vector<Tensor>> evaluate_graph(const Graph& graph,
                                                    std::span<const Tensor> inputs,
                                                    std::span<const int64_t> symbols,
-                                                   Precision precision) {
+                                                   Precision precision,
+                                                   const NodeObserver& observe) {
   KFUSE_RETURN_IF_ERROR(check_inputs(graph, inputs, symbols));
   std::vector<int> uses_left = count_uses(graph);
   std::vector<Tensor> values(graph.size());
@@ -311,14 +317,13 @@ absl::StatusOr<std::vector<Tensor>> evaluate_graph(const Graph& graph,
       const DType from = graph[node.operands[0]].type.dtype;
       values[id] = bit_cast(*operands[0], from, node.type.dtype, precision);
     } else if (node.is<op::External>()) {
-      const Node& result = graph[++id];
-      KFUSE_RETURN_IF_ERROR(check_evaluable(result, symbols));
-      values[id] = Tensor::zeros(dtype_at(precision, result.type.dtype),
-                                 concrete(result.type.shape, symbols));
-      evaluate_product(*operands[0], *operands[1], values[id]);
+      const Node product = product_behind(graph, ++id);
+      KFUSE_RETURN_IF_ERROR(check_evaluable(product, symbols));
+      KFUSE_ASSIGN_OR_RETURN(values[id], evaluate_node(product, operands, symbols, precision));
     } else {
       KFUSE_ASSIGN_OR_RETURN(values[id], evaluate_node(node, operands, symbols, precision));
     }
+    if (observe) observe(id, operands, values[id]);
     for (const NodeId operand : node.operands) {
       if (--uses_left[operand] == 0) std::string().swap(values[operand].bytes);
     }

@@ -25,7 +25,7 @@ class Slots {
   // Each takes a name of the signature. A slot may be empty until it is asked for.
   Value operator[](std::string_view name) const;
   std::optional<Value> optional(std::string_view name) const;
-  // One tensor or more.
+  // A list has one tensor or more.
   std::vector<Value> list(std::string_view name) const;
 
  private:
@@ -49,8 +49,5 @@ DType dtype_attribute(Call& call, std::string_view name,
 Value require_float(const Call& call, Value x);
 // Paddle promotes nothing, but a formula that widens its operands would hide a mismatch.
 void require_one_dtype(std::span<const Value> tensors);
-
-// x as a tensor of `rank` axes, among which its own start at `first`. The others have size 1.
-Value with_axes_at(Value x, int first, int rank);
 
 }  // namespace kfuse::pd

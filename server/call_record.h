@@ -12,8 +12,8 @@
 
 namespace kfuse {
 
-struct Call {
-  std::string_view method;  // Such as "compile".
+struct CallRecord {
+  std::string_view method;  // The name of the method, such as "compile".
   Tenant tenant;
   std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
 
@@ -24,7 +24,7 @@ struct Call {
   StageTimes times;
 
   absl::Status status;
-  std::string peer;  // Only for a call that failed.
+  std::string peer;  // The caller is recorded only if the call failed.
 };
 
 }  // namespace kfuse

@@ -20,7 +20,6 @@ class ContractionCost {
  public:
   ContractionCost(const Graph& graph, NodeId contraction);
 
-  double multiply_adds() const { return multiply_adds_; }
   double result_bytes() const { return result_bytes_; }
   // The operand as it would lie in memory, in its own dtype.
   const Supply& stored(size_t operand) const { return stored_[operand]; }

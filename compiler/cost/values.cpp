@@ -2,6 +2,12 @@
 
 namespace kfuse {
 
+int innermost_axis_of(const Node& node) {
+  Axes order = order_by_stride(layout_of(node).strides);
+  while (!order.empty() && node.type.shape[order.back()] == 1) order.pop_back();
+  return order.empty() ? -1 : order.back();
+}
+
 std::vector<Recomputation> price_recomputations(const Graph& graph) {
   std::vector<Recomputation> prices(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -26,6 +26,9 @@ inline int64_t typical_bytes(const Type& type) {
   return bytes;
 }
 
+// The axis along which a stored value's neighbours in memory lie, or -1 if it has one element.
+int innermost_axis_of(const Node& node);
+
 // For one element, given its operands.
 inline int64_t instructions_of(const Node& node) {
   if (const auto* pointwise = node.as<op::Pointwise>()) return info(pointwise->primitive).cost;

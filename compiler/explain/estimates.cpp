@@ -12,17 +12,17 @@ std::vector<std::string> lines_of(const Schedule& schedule) {
   return absl::StrSplit(to_string(schedule), '\n', absl::SkipEmpty());
 }
 
-// A candidate differs from the chosen schedule in one variant, and is named by that one.
+// A candidate differs from the chosen schedule in one variant. Only the one that runs is priced.
 std::string list_others(const KernelForms& kernel, const Schedule& chosen,
                         const CompileOptions& options) {
-  const std::vector<std::string> taken = lines_of(chosen);
+  const size_t variant = likely_variant(kernel, chosen);
+  const std::string taken = lines_of(chosen)[variant];
   std::string text;
   for (const Schedule& other : candidates(kernel, options.target, options.numerics)) {
-    for (const std::string& line : lines_of(other)) {
-      if (std::ranges::count(taken, line) > 0) continue;
-      text += fmt::format("{}: an estimated {:.1f} us in all\n", line,
-                          estimate_ns(kernel, other, options.target) / 1e3);
-    }
+    const std::string line = lines_of(other)[variant];
+    if (line == taken) continue;
+    text += fmt::format("{}: an estimated {:.1f} us in all\n", line,
+                        estimate_ns(kernel, other, options.target) / 1e3);
   }
   return text;
 }

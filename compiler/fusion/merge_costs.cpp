@@ -18,12 +18,12 @@ bool could_matter(double accesses, const Target& target) {
 // The loops whose second iteration takes the coordinate one further than their first.
 uint64_t unit_step_loops(const Expr& coordinate) {
   std::array<int64_t, 64> at{};
-  const int64_t origin = estimate(coordinate, at);
+  const int64_t origin = estimate_index(coordinate, at);
   uint64_t loops = 0;
   for (int loop = 0; loop < kFirstSubscript; ++loop) {
     if (!has_variable(coordinate.variables(), loop)) continue;
     at[loop] = 1;
-    if (std::abs(estimate(coordinate, at) - origin) == 1) loops |= uint64_t{1} << loop;
+    if (std::abs(estimate_index(coordinate, at) - origin) == 1) loops |= uint64_t{1} << loop;
     at[loop] = 0;
   }
   return loops;
@@ -126,10 +126,9 @@ uint64_t MergeCosts::contiguous_loops(const Pattern& pattern, const Pattern& oth
   uint64_t loops = 0;
   const auto add = [&](NodeId node, int element) {
     int& axis = innermost_axes_[node];
-    if (const Shape& shape = graph_[node].type.shape; axis == kUnknown) {
-      Axes order = order_by_stride(layout_of(graph_[node]).strides);
-      while (!order.empty() && shape[order.back()] == 1) order.pop_back();
-      axis = could_matter(typical_elements(shape), target_) && !order.empty() ? order.back() : -1;
+    if (axis == kUnknown) {
+      const bool is_large = could_matter(typical_elements(graph_[node].type.shape), target_);
+      axis = is_large ? innermost_axis_of(graph_[node]) : -1;
     }
     if (axis < 0) return;
     Expr coordinate = pattern.site_of(element).at[axis];

@@ -93,8 +93,7 @@ Offer Neighbours::by_library(NodeId id, const Implementation& implementation) co
   return offer;
 }
 
-// Each operand is computed in the inner loop or stored, whichever is cheaper, as find_anchors()
-// does.
+// Each operand is taken to be computed in the inner loop or stored, whichever is cheaper.
 Offer Neighbours::by_kernel(NodeId id, const Implementation& implementation) {
   const ContractionCost cost(graph_, id);
   const Place& place = implementation.place;
@@ -106,7 +105,7 @@ Offer Neighbours::by_kernel(NodeId id, const Implementation& implementation) {
     const NodeId base = look_through_views(graph_, graph_[id].operands[operand]).base;
     const auto bytes = static_cast<double>(recomputations_[base].bytes);
     std::array inlined = supplies;
-    inlined[operand] = {bytes, bytes / typical_elements(graph_[base].type.shape),
+    inlined[operand] = {bytes, bytes / std::max(typical_elements(graph_[base].type.shape), 1.0),
                         static_cast<double>(recomputations_[base].instructions)};
     if (const double ns = cost.generated_ns(place, inlined, target_); ns < offer.run_ns + storing) {
       std::tie(supplies, offer.run_ns) = std::pair(inlined, ns);
@@ -183,9 +182,7 @@ int Neighbours::next_innermost_axis() const {
     }
     return -1;
   }
-  Axes order = order_by_stride(layout_of(node).strides);
-  while (!order.empty() && node.type.shape[order.back()] == 1) order.pop_back();
-  return order.empty() ? -1 : order.back();
+  return innermost_axis_of(node);
 }
 
 }  // namespace kfuse

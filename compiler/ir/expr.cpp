@@ -50,9 +50,8 @@ Range quotient_range(Range a, Range b) {
   return {low, high};
 }
 
-Range derive_range(const Atom& atom) {
-  const Range a = atom.left.range();
-  const Range b = atom.right.range();
+// `a` and `b` are the ranges of its operands.
+Range derive_range(const Atom& atom, Range a, Range b) {
   const auto below = [](int64_t end) {
     return end >= Range::kUnbounded ? end : std::max<int64_t>(end, 1) - 1;
   };
@@ -102,6 +101,26 @@ int64_t value_at_hints(const Expr& expr, std::span<const int64_t> variables, int
   });
 }
 
+// The values of a size while no symbol is above its typical one. A divisor has just that one.
+Range typical_range(const Expr& size) {
+  Range sum{size.constant_term(), size.constant_term()};
+  for (const Term& term : size.terms()) {
+    Range product{term.coefficient, term.coefficient};
+    for (const AtomPtr& atom : term.factors) {
+      if (is_leaf(*atom)) {
+        product = product * Range{atom->range.min, std::clamp(std::max(atom->hint, kTypicalSize),
+                                                              atom->range.min, atom->range.max)};
+        continue;
+      }
+      Range right = typical_range(atom->right);
+      if (atom->kind == Kind::kFloorDiv) right.min = right.max;
+      product = product * derive_range(*atom, typical_range(atom->left), right);
+    }
+    sum = sum + product;
+  }
+  return sum;
+}
+
 Expr substitute_in_atom(const AtomPtr& atom, std::span<const Expr> values) {
   if (atom->kind == Kind::kVariable && atom->id < std::ssize(values)) return values[atom->id];
   if ((atom->left.variables() | atom->right.variables()) == 0) return Expr::of({1, {atom}});
@@ -123,7 +142,7 @@ Expr Expr::variable(int id, const Expr& extent) {
 }
 
 Expr Expr::atom(Atom atom) {
-  atom.range = derive_range(atom);
+  atom.range = derive_range(atom, atom.left.range(), atom.right.range());
   return of({1, {std::make_shared<const Atom>(std::move(atom))}});
 }
 
@@ -266,12 +285,24 @@ int64_t evaluate(const Expr& expr, std::span<const int64_t> symbols,
   });
 }
 
-int64_t likely(const Expr& expr, std::span<const int64_t> variables) {
-  return value_at_hints(expr, variables, 0);
+int64_t likely(const Expr& size) {
+  const int64_t value = value_at_hints(size, {}, 0);
+  return value > 0 ? value : estimate(size);
 }
 
-int64_t estimate(const Expr& expr, std::span<const int64_t> variables) {
-  return value_at_hints(expr, variables, kTypicalSize);
+// A size such as n - 2000 says that its symbols are larger than was thought.
+int64_t estimate(const Expr& size) {
+  if (size.terms().empty()) return size.constant_term();
+  const int64_t most = typical_range(size).max;
+  return most > 0 ? most : std::clamp<int64_t>(size.range().max, 0, kTypicalSize);
+}
+
+int64_t likely_index(const Expr& index, std::span<const int64_t> variables) {
+  return value_at_hints(index, variables, 0);
+}
+
+int64_t estimate_index(const Expr& index, std::span<const int64_t> variables) {
+  return value_at_hints(index, variables, kTypicalSize);
 }
 
 void for_each_atom(const Expr& expr, absl::FunctionRef<void(const Atom&)> visit) {

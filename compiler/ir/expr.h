@@ -131,11 +131,17 @@ Expr substitute(const Expr& expr, std::span<const Expr> values);
 
 int64_t evaluate(const Expr& expr, std::span<const int64_t> symbols,
                  std::span<const int64_t> variables = {});
-// These two are for choices that affect speed and memory, never results. The first has each symbol
-// at its hint. The second has none below kTypicalSize, and is for choices that would cost dearly if
-// a later run were larger than was hinted.
-int64_t likely(const Expr& expr, std::span<const int64_t> variables = {});
-int64_t estimate(const Expr& expr, std::span<const int64_t> variables = {});
+// These four are for choices that affect speed and memory, never results.
+//
+// A size with each symbol at its hint. If the hints make it empty, it is the estimate.
+int64_t likely(const Expr& size);
+// The most that a size can be while no symbol is above its hint or kTypicalSize, whichever is more.
+// It is for choices that would cost dearly if a later run were larger than was hinted.
+int64_t estimate(const Expr& size);
+// An index or a stride, which may be negative, with each symbol at its hint,
+int64_t likely_index(const Expr& index, std::span<const int64_t> variables);
+// and with none below kTypicalSize.
+int64_t estimate_index(const Expr& index, std::span<const int64_t> variables = {});
 
 // Calls `visit` on every atom, outer ones first. A variable's extent is not entered.
 void for_each_atom(const Expr& expr, absl::FunctionRef<void(const Atom&)> visit);

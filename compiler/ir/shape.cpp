@@ -77,7 +77,7 @@ Strides strides_in_order(const Shape& shape, const Axes& order) {
 Axes order_by_stride(const Strides& strides) {
   Axes order = all_axes(strides.size());
   std::ranges::stable_sort(order, std::greater(), [&](int axis) {
-    const int64_t stride = std::abs(estimate(strides[axis]));
+    const int64_t stride = std::abs(estimate_index(strides[axis]));
     return stride == 0 ? Range::kUnbounded : stride;
   });
   return order;

@@ -2,7 +2,6 @@
 
 #include "compiler/schedule/limits.h"
 #include "compiler/schedule/parts.h"
-#include "support/overloaded.h"
 #include "support/status.h"
 
 namespace kfuse {
@@ -93,6 +92,17 @@ Schedule choose_together(const KernelForms& kernel, const Target& target, Numeri
   }
 }
 
+int64_t likely_length(const Form& form) {
+  return form.part().loops.reduced == 0 ? 0 : likely(form.flat().row_length);
+}
+
+Proposals propose_all(const Form& form, const Setting& setting) {
+  Proposals all;
+  for (const auto propose : kProposers)
+    std::ranges::move(propose(form, setting), std::back_inserter(all));
+  return all;
+}
+
 Works work_of_any(const PartSchedule& schedule, const Form& form, const Setting& setting) {
   return std::visit([&](const auto& x) { return work_of(x, form, setting); }, schedule);
 }
@@ -107,9 +117,7 @@ double time_of(const PartSchedule& schedule, const Form& form, const Setting& se
 }  // namespace
 
 PartSchedule choose_for_part(const Form& form, const Setting& setting) {
-  Proposals all;
-  for (const auto propose : kProposers)
-    std::ranges::move(propose(form, setting), std::back_inserter(all));
+  const Proposals all = propose_all(form, setting);
   PartSchedule best = all.at(0);
   double least_ns = all.size() > 1 ? time_of(best, form, setting) : 0;
   for (const PartSchedule& other : std::span(all).subspan(1)) {
@@ -141,12 +149,10 @@ std::vector<Schedule> candidates(const KernelForms& kernel, const Target& target
   std::vector<Setting> settings = settings_alone(form, target, numerics);
   for (size_t variant = 0; variant < settings.size(); ++variant) {
     settings[variant].wants_near_ties = true;
-    for (const auto propose : kProposers) {
-      for (PartSchedule& proposal : propose(form, settings[variant])) {
-        Schedule other = all.front();
-        other.variants[variant].parts[0] = std::move(proposal);
-        if (to_string(other) != chosen) all.push_back(std::move(other));
-      }
+    for (PartSchedule& proposal : propose_all(form, settings[variant])) {
+      Schedule other = all.front();
+      other.variants[variant].parts[0] = std::move(proposal);
+      if (to_string(other) != chosen) all.push_back(std::move(other));
     }
   }
   return all;
@@ -160,21 +166,23 @@ absl::StatusOr<Schedule> find_candidate(const KernelForms& kernel, const Target&
   return not_found("the kernel has no schedule {}", quote(text));
 }
 
+size_t likely_variant(const KernelForms& kernel, const Schedule& schedule) {
+  size_t k = 0;
+  while (k + 1 < schedule.variants.size() &&
+         likely_length(kernel.families[0].form) > schedule.variants[k].longest_row)
+    ++k;
+  return k;
+}
+
 std::vector<Estimate> estimate_launches(const KernelForms& kernel, const Schedule& schedule,
                                         const Target& target) {
-  const auto length_of = [](const Form& form) {
-    return form.part().loops.reduced == 0 ? 0 : likely(form.flat().row_length);
-  };
-  auto variant = schedule.variants.begin();
-  while (variant + 1 != schedule.variants.end() &&
-         length_of(kernel.families[0].form) > variant->longest_row)
-    ++variant;
+  const Schedule::Variant& variant = schedule.variants[likely_variant(kernel, schedule)];
   Works launches(1);
   for (size_t k = 0; k < kernel.families.size(); ++k) {
     const auto& [form, twins] = kernel.families[k];
-    const int64_t length = length_of(form);
-    const Works works = work_of_any(variant->parts[k], form,
-                                    {target, Numerics::kDefault, {length, length, length}});
+    const int64_t length = likely_length(form);
+    const Works works =
+        work_of_any(variant.parts[k], form, {target, Numerics::kDefault, {length, length, length}});
     launches[0].add(works[0], static_cast<double>(1 + twins.size()));
     launches.insert(launches.end(), works.begin() + 1, works.end());
   }
@@ -190,13 +198,17 @@ double estimate_ns(const KernelForms& kernel, const Schedule& schedule, const Ta
 }
 
 bool can_share_launch(const Kernel& kernel, const Target& target) {
-  const Schedule schedule = choose_schedule(KernelForms(kernel), target, Numerics::kDefault);
-  return schedule.variants.size() == 1 &&
-         std::visit(
-             Overloaded{[](const ResidentRows& x) { return x.cluster_blocks == 1; },
-                        [](const StreamedRows& x) { return x.pieces == 1 && x.stashed.empty(); },
-                        [](const CrossedRows&) { return false; }, [](const auto&) { return true; }},
-             schedule.variants[0].parts[0]);
+  const KernelForms forms(kernel);
+  const Form& form = forms.families[0].form;
+  const std::string alone = to_string(choose_schedule(forms, target, Numerics::kDefault));
+  const Setting shared{.target = target,
+                       .numerics = Numerics::kDefault,
+                       .lengths = all_lengths(form.flat()),
+                       .owns_launch = false,
+                       .may_add_launches = false};
+  return std::ranges::any_of(propose_all(form, shared), [&](const PartSchedule& part) {
+    return to_string(Schedule{{{{part}}}}) == alone;
+  });
 }
 
 }  // namespace kfuse

@@ -22,6 +22,8 @@ std::vector<Schedule> candidates(const KernelForms& kernel, const Target& target
 absl::StatusOr<Schedule> find_candidate(const KernelForms& kernel, const Target& target,
                                         Numerics numerics, std::string_view text);
 
+// The position of the variant that runs at the likely values of the symbols.
+size_t likely_variant(const KernelForms& kernel, const Schedule& schedule);
 // One for each launch that has blocks at the likely values of the symbols.
 std::vector<Estimate> estimate_launches(const KernelForms& kernel, const Schedule& schedule,
                                         const Target& target);

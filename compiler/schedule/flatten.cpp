@@ -48,11 +48,11 @@ int find_leader(const Part& part, std::span<const uint64_t> dependences) {
 // How far an access moves in one iteration of each loop, at typical sizes.
 Strides typical_strides(const Expr& index, size_t loop_count) {
   std::array<int64_t, 64> at{};
-  const int64_t origin = estimate(index, at);
+  const int64_t origin = estimate_index(index, at);
   Strides strides;
   for (size_t loop = 0; loop < loop_count; ++loop) {
     at[loop] = 1;
-    strides.emplace_back(saturating_add(estimate(index, at), -origin));
+    strides.emplace_back(saturating_add(estimate_index(index, at), -origin));
     at[loop] = 0;
   }
   return strides;

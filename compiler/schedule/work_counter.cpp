@@ -79,7 +79,7 @@ class AddressSampler {
     const Instruction& x = code_.body[k];
     const Placement& placement = code_.placements[k];
     const bool is_contiguous = placement.kind == Placement::kContiguous;
-    const auto holds = [&](const Expr& test) { return likely(test, variables_) >= 0; };
+    const auto holds = [&](const Expr& test) { return likely_index(test, variables_) >= 0; };
     Touches touches;
     for (int sample = 0; sample < std::ssize(warps_); ++sample) {
       const int element = sample % repeats_of(code_, k) * placement.width;
@@ -90,7 +90,7 @@ class AddressSampler {
         for (const int subscript : std::span(x.operands).subspan(x.kind == kStore ? 1 : 0))
           guess(subscript);
         if (!std::ranges::all_of(x.guard, holds)) continue;
-        const int64_t position = likely(x.index, variables_) + (is_contiguous ? element : 0);
+        const int64_t position = likely_index(x.index, variables_) + (is_contiguous ? element : 0);
         sectors.push_back(position / (kSectorBytes / bytes_of(x.dtype)));
       }
       touches.accesses += static_cast<double>(sectors.size());
@@ -105,7 +105,7 @@ class AddressSampler {
     variables_[kRowVariable] = thread.row;
     variables_[kVectorVariable] = thread.vector;
     if (!rows_.rest) return;
-    variables_[kHeadVariable] = likely(rows_.head, variables_);
+    variables_[kHeadVariable] = likely_index(rows_.head, variables_);
     variables_[kCountVariable] = (length_ - variables_[kHeadVariable]) / rows_.vectors.width;
   }
 
@@ -113,11 +113,12 @@ class AddressSampler {
   // Only the last few instructions of its computation are looked at.
   uint64_t guess(int k, int depth = 6) {
     const Instruction& x = code_.body[k];
-    uint64_t value = x.kind == kLoad || x.kind == kIndex ? likely(x.index, variables_) + 1 : 0;
+    uint64_t value =
+        x.kind == kLoad || x.kind == kIndex ? likely_index(x.index, variables_) + 1 : 0;
     for (const int operand : x.operands) value += depth > 0 ? guess(operand, depth - 1) : 0;
     value *= 0x9e3779b97f4a7c15;
     if (x.kind == kSubscript) {
-      const uint64_t bound = std::max<int64_t>(likely(x.index, variables_), 1);
+      const uint64_t bound = std::max<int64_t>(likely_index(x.index, variables_), 1);
       variables_[x.variable] = static_cast<int64_t>((value >> 24) % bound);
     }
     return value;

@@ -51,6 +51,15 @@ TEST_CASE(
             .steps() == "kernel, aten.mm.default");
 }
 
+TEST_CASE("rows that are a difference of symbols are not taken to be none") {
+  const std::string rows = GENERATE("max(n - m, 0)", "n - m + 1", "n - 2000");
+  const std::string graph = "symbols { name: 'n' } symbols { name: 'm' }" +
+                            input("x", "F16", {rows, "4096"}) +
+                            input("w", "F16", {"4096", "4096"}) +
+                            node("p", "onnx.MatMul", {"x", "w"}) + node("y", "onnx.Softmax", {"p"});
+  CHECK(dispatched(graph).steps() == "matrix product, kernel");
+}
+
 TEST_CASE("an epilogue counts toward a product's price") {
   const std::string operands = input("a", "F32", {"4096", "1"}) + input("b", "F32", {"1", "4096"});
   CHECK(dispatched(operands + node("y", "onnx.MatMul", {"a", "b"})).steps() == "matrix product");

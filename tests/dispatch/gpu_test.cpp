@@ -71,6 +71,13 @@ TEST_CASE("a few long rows are split if a hint says that they are few") {
   CHECK(plan_for(row_maxima(10000), 90).steps_size() == 1);
 }
 
+TEST_CASE("hints that would make a size negative do no harm") {
+  const std::string graph = "symbols { name: 'n' hint: 40 } symbols { name: 'm' hint: 20 }" +
+                            input("x", "F32", {"n - m - 8", "64"}) +
+                            node("y", "onnx.Softmax", {"x"});
+  CHECK(plan_for(graph, 90).steps_size() == 1);
+}
+
 TEST_CASE("a fleet's requests have few keys") {
   const auto key = [](int64_t hint, int arch, const v1::Gpu& gpu,
                       v1::Numerics numerics = v1::DEFAULT) {

@@ -212,7 +212,9 @@ class NodeAnalysis {
       for (size_t n = 0; n < operands_.size(); ++n) {
         x[n] = {takes_floats ? real_at(*operands_[n], k) : 0, real_at(*errors_[n], k)};
       }
-      const double error = propagated_error(primitive, type_.dtype, x);
+      double error = propagated_error(primitive, type_.dtype, x);
+      // This short form has the absolute error of the sum that it stands for.
+      if (primitive == Primitive::kOnePlusErf) error += rounding->after(1, 0);
       return rounding ? rounding->after(real_at(value_, k), error) : error;
     });
   }

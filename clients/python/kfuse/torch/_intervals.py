@@ -128,7 +128,7 @@ class Intervals(TorchDispatchMode):
             return _Interval(*[_on_host(result)] * 2)
         relative = max(map(_relative_error, floats))
         if name in ("_to_copy", "copy_"):
-            return self._interval_of(arguments.get("src", arguments["self"])).widened(relative)
+            return self._interval_of(operands[-1]).widened(relative)
         if not is_pointwise and any(
             self._is_inexact(x) for x in operands if not x.is_floating_point()
         ):
@@ -234,7 +234,7 @@ def _error_of_sums(name: str, arguments: _Arguments, result: Tensor) -> float:
     if name in _PRODUCTS:
         return x.size(-2) * unit + _LIBRARY_ERROR
     if name == "cumsum":
-        return (x.size(arguments["dim"]) if x.dim() else 1) * unit
+        return (x.size(int(arguments["dim"])) if x.dim() else 1) * unit
     return x.numel() // result.numel() * unit * (_ONLINE_FACTOR if name == "mean" else 1)
 
 

@@ -1,7 +1,6 @@
 #include "server/messages.h"
 
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-#include <google/protobuf/util/delimited_message_util.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -9,6 +8,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <cstdint>
 #include <fstream>
 #include <utility>
 
@@ -17,49 +17,58 @@
 namespace kfuse {
 namespace {
 
-namespace io = google::protobuf::io;
-
-constexpr int kBlockBytes = 64 << 10;
-
-// A socket as a stream of protobuf's, which can report only that it failed. This one keeps why.
-class SocketStream final : public io::CopyingInputStream, public io::CopyingOutputStream {
- public:
-  SocketStream(int socket, AwaitSocket await) : socket_(socket), await_(await) {}
-
-  int Read(void* bytes, int size) override {
-    return transfer(POLLIN, [&] { return recv(socket_, bytes, size, MSG_DONTWAIT); });
-  }
-
-  bool Write(const void* bytes, int size) override {
-    for (int done = 0; done < size && status_.ok();) {
-      done += transfer(POLLOUT, [&] {
-        return send(socket_, static_cast<const char*>(bytes) + done, size - done,
-                    MSG_DONTWAIT | MSG_NOSIGNAL);
-      });
+// `step` moves some of the bytes from the offset that it is given, as send and recv do.
+absl::Status transfer(size_t size, short events, AwaitSocket await,
+                      absl::FunctionRef<ssize_t(size_t)> step) {
+  for (size_t done = 0; done < size;) {
+    const ssize_t count = step(done);
+    if (count > 0) {
+      done += count;
+    } else if (count < 0 && (errno == EAGAIN || errno == EINTR)) {
+      KFUSE_RETURN_IF_ERROR(await(events));
+    } else {
+      return unavailable("the peer has gone");
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status receive_bytes(int socket, void* data, size_t size, AwaitSocket await) {
+  return transfer(size, POLLIN, await, [&](size_t done) {
+    return recv(socket, static_cast<char*>(data) + done, size - done, MSG_DONTWAIT);
+  });
+}
+
+// A stream of protobuf's can report only that it failed. This one keeps why.
+class SocketWriter final : public google::protobuf::io::CopyingOutputStream {
+ public:
+  SocketWriter(int socket, AwaitSocket await) : socket_(socket), await_(await) {}
+
+  bool Write(const void* data, int size) override {
+    if (!status_.ok()) return false;
+    status_ = transfer(size, POLLOUT, await_, [&](size_t done) {
+      return send(socket_, static_cast<const char*>(data) + done, size - done,
+                  MSG_DONTWAIT | MSG_NOSIGNAL);
+    });
     return status_.ok();
   }
 
   absl::Status error() const {
-    return status_.ok() ? internal_error("a worker's message is malformed or too large") : status_;
+    return status_.ok() ? internal_error("a message passes protobuf's limit of 2 GiB") : status_;
   }
 
  private:
-  // Repeats a send or a recv until it moves some bytes. Returns their count, or -1.
-  int transfer(short events, absl::FunctionRef<ssize_t()> step) {
-    while (status_.ok()) {
-      const ssize_t count = step();
-      if (count > 0) return static_cast<int>(count);
-      const bool must_wait = count < 0 && (errno == EAGAIN || errno == EINTR);
-      status_ = must_wait ? await_(events) : unavailable("the peer has gone");
-    }
-    return -1;
-  }
-
   int socket_;
   AwaitSocket await_;
   absl::Status status_;
 };
+
+absl::StatusOr<worker::Request> receive_request(AwaitSocket await) {
+  KFUSE_ASSIGN_OR_RETURN(const std::string bytes, receive_message(STDIN_FILENO, await));
+  worker::Request request;
+  if (!request.ParseFromString(bytes)) return internal_error("the server's request is malformed");
+  return request;
+}
 
 worker::Answer pack_answer(absl::StatusOr<worker::Answer> answer) {
   if (answer.ok()) return *std::move(answer);
@@ -71,26 +80,29 @@ worker::Answer pack_answer(absl::StatusOr<worker::Answer> answer) {
 
 }  // namespace
 
+// The message's size goes first.
 absl::Status send_message(int socket, const google::protobuf::MessageLite& message,
                           AwaitSocket await) {
-  SocketStream stream(socket, await);
-  io::CopyingOutputStreamAdaptor output(&stream, kBlockBytes);
-  const bool is_sent =
-      google::protobuf::util::SerializeDelimitedToZeroCopyStream(message, &output) &&
-      output.Flush();
-  return is_sent ? absl::OkStatus() : stream.error();
+  constexpr int kBlockBytes = 64 << 10;
+  SocketWriter writer(socket, await);
+  google::protobuf::io::CopyingOutputStreamAdaptor stream(&writer, kBlockBytes);
+  const uint64_t size = message.ByteSizeLong();
+  const bool is_sent = writer.Write(&size, sizeof size) &&
+                       message.SerializeToZeroCopyStream(&stream) && stream.Flush();
+  return is_sent ? absl::OkStatus() : writer.error();
 }
 
-absl::Status receive_message(int socket, google::protobuf::MessageLite& message,
-                             AwaitSocket await) {
-  SocketStream stream(socket, await);
-  io::CopyingInputStreamAdaptor input(&stream, kBlockBytes);
-  const bool is_received =
-      google::protobuf::util::ParseDelimitedFromZeroCopyStream(&message, &input, nullptr);
-  return is_received ? absl::OkStatus() : stream.error();
+absl::StatusOr<std::string> receive_message(int socket, AwaitSocket await) {
+  uint64_t size = 0;
+  KFUSE_RETURN_IF_ERROR(receive_bytes(socket, &size, sizeof size, await));
+  std::string bytes(size, '\0');
+  KFUSE_RETURN_IF_ERROR(receive_bytes(socket, bytes.data(), size, await));
+  return bytes;
 }
 
-absl::StatusOr<worker::Answer> unpack_answer(worker::Answer answer) {
+absl::StatusOr<worker::Answer> unpack_answer(const std::string& bytes) {
+  worker::Answer answer;
+  if (!answer.ParseFromString(bytes)) return internal_error("a worker's answer is malformed");
   if (!answer.has_failure()) return answer;
   const worker::Failure& failure = answer.failure();
   return absl::Status(static_cast<absl::StatusCode>(failure.code()), failure.message());
@@ -107,9 +119,9 @@ void serve_messages(absl::FunctionRef<absl::StatusOr<worker::Answer>(worker::Req
     return absl::OkStatus();
   };
   while (true) {
-    worker::Request request;
-    if (!receive_message(STDIN_FILENO, request, await).ok()) return;
-    const worker::Answer packed = pack_answer(answer(std::move(request)));
+    absl::StatusOr<worker::Request> request = receive_request(await);
+    if (!request.ok()) return;
+    const worker::Answer packed = pack_answer(answer(*std::move(request)));
     if (!send_message(STDIN_FILENO, packed, await).ok()) return;
   }
 }

@@ -27,8 +27,8 @@ Worker::~Worker() {
   if (socket_.is_open()) kill_process();
 }
 
-absl::StatusOr<worker::Answer> Worker::ask(const worker::Request& request,
-                                           absl::FunctionRef<bool()> is_wanted) {
+absl::StatusOr<std::string> Worker::ask(const worker::Request& request,
+                                        absl::FunctionRef<bool()> is_wanted) {
   constexpr int kTickMilliseconds = 20;
   if (socket_.is_open() && died_idle()) kill_process();
   if (!socket_.is_open()) {
@@ -43,12 +43,11 @@ absl::StatusOr<worker::Answer> Worker::ask(const worker::Request& request,
     return is_wanted() ? kWorthRemembering.on(check_limits(started))
                        : absl::CancelledError("nobody wants the answer");
   };
-  worker::Answer answer;
-  absl::Status status = send_message(socket_.number(), request, await);
-  if (status.ok()) status = receive_message(socket_.number(), answer, await);
-  if (status.ok()) return answer;
+  const absl::Status sent = send_message(socket_.number(), request, await);
+  absl::StatusOr<std::string> answer = sent.ok() ? receive_message(socket_.number(), await) : sent;
+  if (answer.ok()) return answer;
   const std::string ending = kill_process();
-  if (!absl::IsUnavailable(status)) return status;
+  if (!absl::IsUnavailable(answer.status())) return answer;
   const absl::Status crash = internal_error("a compile worker ended with {}", ending);
   return was_ended_by_another(ending) ? crash : kWorthRemembering.on(crash);
 }

@@ -30,11 +30,11 @@ class Worker {
   Worker(const Worker&) = delete;
   ~Worker();
 
-  // The process's answer, which may report a failure. An error means that the process is lost, and
+  // The process's answer, for unpack_answer(). An error means that the process is lost, and
   // the next call has another: RESOURCE_EXHAUSTED for a limit, INTERNAL for a crash, and CANCELLED
   // once `is_wanted`, which is asked many times a second, says no. See error_marks.h for its marks.
-  absl::StatusOr<worker::Answer> ask(const worker::Request& request,
-                                     absl::FunctionRef<bool()> is_wanted);
+  absl::StatusOr<std::string> ask(const worker::Request& request,
+                                  absl::FunctionRef<bool()> is_wanted);
 
   // Readies a process for the next request, in place of one that was lost or has grown. Returns
   // whether there is one. If not, the next request tries again and reports why.

@@ -71,7 +71,7 @@ bool WorkerPool::run(const QueuedJob& queued, Worker& worker, const std::stop_to
     queue_.charge(queued.origin.name_space, since - before);
   };
   const auto ask = [&] {
-    absl::StatusOr<worker::Answer> packed = worker.ask(*request, [&] {
+    absl::StatusOr<std::string> packed = worker.ask(*request, [&] {
       charge();
       if (const auto owned = queued.job.lock()) owned->tick();
       return !queued.job.expired() && !stop.stop_requested();
@@ -80,13 +80,16 @@ bool WorkerPool::run(const QueuedJob& queued, Worker& worker, const std::stop_to
     return packed;
   };
   ++busy_workers_;
-  absl::StatusOr<worker::Answer> packed = ask();
+  absl::StatusOr<std::string> packed = ask();
   if (absl::IsInternal(packed.status())) packed = ask();
   --busy_workers_;
-  request.reset();
+  request.reset();  // A large request makes way for its answer's parsed form.
   charge();
   if (const auto owned = queued.job.lock()) {
-    owned->finish(packed.ok() ? unpack_answer(*std::move(packed)) : packed.status());
+    // The bytes are freed before the job's owner goes on.
+    absl::StatusOr<worker::Answer> answer =
+        packed.ok() ? unpack_answer(std::exchange(*packed, {})) : packed.status();
+    owned->finish(std::move(answer));
   }
   return true;
 }

@@ -16,8 +16,6 @@ kfuse::worker::Answer answer_with(const std::string& text) {
   return answer;
 }
 
-void send_raw(std::string_view bytes) { send(STDIN_FILENO, bytes.data(), bytes.size(), 0); }
-
 }  // namespace
 
 int main() {
@@ -27,9 +25,7 @@ int main() {
     const std::string& order = request.compile_request();
     if (order == "pid") return answer_with(std::to_string(getpid()));
     if (order == "refuse") return kfuse::invalid_argument("refused");
-    // Each starts with a length. No field has the wire type 7, and the second lacks its bytes.
-    if (order == "babble") send_raw("\x01\x0f");
-    if (order == "break off") send_raw("\x7f");
+    if (order == "break off") send(STDIN_FILENO, "\x7f", 1, 0);  // One byte of a size.
     if (order == "die" || order == "break off") raise(SIGKILL);
     if (order.starts_with("grow")) hoard.assign(size_t{160} << 20, 'x');
     if (order.ends_with("hang")) pause();

@@ -70,11 +70,15 @@ TEST_CASE("a message of any size arrives whole") {
   }
 }
 
-TEST_CASE("a worker whose answer is malformed or cut short is replaced") {
+TEST_CASE("a worker whose answer is cut short is replaced") {
   WorkerPool pool(scripted(), 1);
-  check_error(ask(pool, "babble"), StatusCode::kInternal, "a worker's message is malformed");
   check_error(ask(pool, "break off"), StatusCode::kInternal, "a compile worker ended");
   CHECK(value_of(ask(pool, "next")) == "next");
+}
+
+TEST_CASE("an answer that is malformed is an error") {
+  // No field has the wire type 7.
+  check_error(unpack_answer("\x0f"), StatusCode::kInternal, "a worker's answer is malformed");
 }
 
 TEST_CASE("a job that ends two workers fails, and no other does") {

@@ -15,14 +15,15 @@ kfuse_library(kfuse_reference
 add_subdirectory(ops)
 add_subdirectory(dialects)
 
-kfuse_library(kfuse_passes
-  SOURCES passes/assign_storage.cpp passes/relax.cpp passes/rewrite.cpp passes/simplify.cpp
-          passes/split_reductions.cpp passes/transposes.cpp passes/update_in_place.cpp passes/widen.cpp
-  PUBLIC kfuse_reference)
-
 kfuse_library(kfuse_cost
   SOURCES cost/contractions.cpp cost/decision.cpp cost/model.cpp cost/target.cpp cost/values.cpp
   PUBLIC kfuse_ir)
+
+kfuse_library(kfuse_passes
+  SOURCES passes/assign_storage.cpp passes/layouts.cpp passes/relax.cpp passes/rewrite.cpp
+          passes/simplify.cpp passes/split_reductions.cpp passes/transposes.cpp
+          passes/update_in_place.cpp passes/widen.cpp
+  PUBLIC kfuse_cost kfuse_reference)
 
 kfuse_library(kfuse_dispatch
   SOURCES dispatch/choose.cpp dispatch/host_steps.cpp dispatch/implement.cpp dispatch/registry.cpp
@@ -33,7 +34,8 @@ kfuse_library(kfuse_schedule
           schedule/describe.cpp schedule/divisions.cpp schedule/flatten.cpp schedule/form.cpp
           schedule/limits.cpp schedule/overwrites.cpp schedule/parameters.cpp schedule/pointwise.cpp
           schedule/resident.cpp schedule/rewrites.cpp schedule/scanned.cpp schedule/scatter.cpp
-          schedule/streamed.cpp schedule/streamed_code.cpp schedule/sweeps.cpp
+          schedule/streamed.cpp schedule/streamed_code.cpp schedule/streamed_work.cpp
+          schedule/sweeps.cpp
           schedule/team_counter.cpp schedule/team_writer.cpp schedule/teams.cpp schedule/tiles.cpp
           schedule/transfers.cpp schedule/vector_writer.cpp schedule/vectorize.cpp
           schedule/work_counter.cpp

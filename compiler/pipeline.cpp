@@ -25,6 +25,21 @@ Step external_step(const Graph& graph, NodeId id) {
   return {std::move(step)};
 }
 
+// Adds dispatch's decisions to the planner's. For a contraction that is only the host's offer,
+// which had lost before the planner priced the others.
+void add_decisions(std::span<const OpDecision> decisions, std::vector<Decision>& all) {
+  absl::flat_hash_map<std::string, size_t> planned;
+  for (size_t k = 0; k < all.size(); ++k) planned.emplace(all[k].description, k);
+  for (const OpDecision& decision : decisions) {
+    if (decision.permitted.empty()) {
+      all.push_back(decision);
+    } else if (const auto found = planned.find(decision.description); found != planned.end()) {
+      std::ranges::copy_if(decision.offers, std::back_inserter(all[found->second].offers),
+                           [](const Offer& offer) { return offer.performer == Performer::kHost; });
+    }
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Program> compile(const SourceGraph& source, const CompileOptions& options,
@@ -37,10 +52,9 @@ absl::StatusOr<Program> compile(const SourceGraph& source, const CompileOptions&
       choose_implementations(source, conversion, options.places, options.target));
   KFUSE_ASSIGN_OR_RETURN(Graph graph, implement(source, std::move(conversion), decisions));
   times.lap("dispatch");
-  for (const OpDecision& decision : decisions) {
-    if (trace != nullptr && !decision.is_open) trace->dispatch.push_back(decision);
-  }
-  return compile(std::move(graph), options, times, trace);
+  absl::StatusOr<Program> program = compile(std::move(graph), options, times, trace);
+  if (trace != nullptr) add_decisions(decisions, trace->dispatch);
+  return program;
 }
 
 absl::StatusOr<Program> compile(Graph graph, const CompileOptions& options, StageTimes& times,
@@ -66,6 +80,7 @@ absl::StatusOr<Program> compile(Graph graph, const CompileOptions& options, Stag
       after("split reductions", split_reductions(std::move(graph), options.target.few_launches));
   graph = after("update in place", update_in_place(std::move(graph)));
   graph = after("assign storage", assign_storage(graph));
+  graph = after("choose layouts", choose_layouts(std::move(graph)));
   times.lap("simplify");
 
   KFUSE_ASSIGN_OR_RETURN(FusionPlan plan, plan_fusion(graph, options.target));

@@ -140,3 +140,18 @@ __device__ inline void scan_piece(T* values, Carry& carry, T identity, Combiner 
   for (int e = 0; e < kSize; ++e) values[e] = combiner(before, values[e]);
   carry = sizeof(Carry) > sizeof(T) ? carry + total : combiner(T(carry), total);
 }
+
+/// scan_columns: Scans each column of one lane's vectors, in place.
+template <typename T, int kVectors, int kWidth, typename Carry, typename Combiner>
+__device__ inline void scan_columns(T (&values)[kVectors][kWidth], Vector<Carry, kWidth>& carries,
+                                    T identity, Combiner combiner) {
+#pragma unroll
+  for (int e = 0; e < kWidth; ++e) {
+    T column[kVectors];
+#pragma unroll
+    for (int c = 0; c < kVectors; ++c) column[c] = values[c][e];
+    scan_piece<RowTeam<1, 1>, kVectors>(column, carries[e], identity, combiner);
+#pragma unroll
+    for (int c = 0; c < kVectors; ++c) values[c][e] = column[c];
+  }
+}

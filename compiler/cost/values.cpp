@@ -2,9 +2,9 @@
 
 namespace kfuse {
 
-int innermost_axis_of(const Node& node) {
-  Axes order = order_by_stride(layout_of(node).strides);
-  while (!order.empty() && node.type.shape[order.back()] == 1) order.pop_back();
+int innermost_axis_of(const Graph& graph, NodeId id) {
+  Axes order = order_by_stride(layout_of(graph, id).strides);
+  while (!order.empty() && graph[id].type.shape[order.back()] == 1) order.pop_back();
   return order.empty() ? -1 : order.back();
 }
 

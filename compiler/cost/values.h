@@ -27,7 +27,7 @@ inline int64_t typical_bytes(const Type& type) {
 }
 
 // The axis along which a stored value's neighbours in memory lie, or -1 if it has one element.
-int innermost_axis_of(const Node& node);
+int innermost_axis_of(const Graph& graph, NodeId id);
 
 // For one element, given its operands.
 inline int64_t instructions_of(const Node& node) {

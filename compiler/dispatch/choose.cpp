@@ -23,7 +23,6 @@ struct Task {
   DType dtype = DType::kBool;
   double operations = 0;  // Its arithmetic, beside its contractions.
   std::vector<ContractionCost> contractions;
-  bool is_frameworks = false;
   std::vector<Implementation> fits;  // Empty if there is nothing to decide.
 };
 
@@ -74,13 +73,11 @@ class Chooser {
       const bool is_plain = offers.size() == 1 && offers[0].performer == Performer::kKernel &&
                             offers[0].place.precision == task.dtype && task.contractions.empty();
       if (is_plain) continue;
-      const bool is_open = stays_open(task, offers);
-      if (is_open) keep_permitted(task, offers);
+      std::vector<Implementation> permitted;
+      if (stays_open(task, offers)) permitted = on_gpu(task);
       const SourceNode& node = source_.nodes[op];
-      decisions.push_back({{describe_node(node.name, node.op), std::move(offers)},
-                           op,
-                           is_open,
-                           task.is_frameworks});
+      decisions.push_back(
+          {{describe_node(node.name, node.op), std::move(offers)}, op, std::move(permitted)});
     }
     return decisions;
   }
@@ -139,9 +136,9 @@ class Chooser {
     std::optional<Task> task = examine(op);
     if (!task) return Task();
     if (places.empty()) {
-      task->is_frameworks =
+      const bool is_pytorchs =
           !task->contractions.empty() && node.op.starts_with("aten.") && !node.result_types.empty();
-      places = task->is_frameworks ? std::span<const Place>(kForPytorchsContractions) : kOnGpu;
+      places = is_pytorchs ? std::span<const Place>(kForPytorchsContractions) : kOnGpu;
     }
     task->fits = find_implementations(task->kind, task->dtype, places, target_.arch);
     if (node.result_types.empty()) std::erase_if(task->fits, is_frameworks);
@@ -214,12 +211,11 @@ class Chooser {
     return rival->run_ns - offers[0].run_ns < 3 * target_.launch_ns + memory_ns(4 * bytes, target_);
   }
 
-  static void keep_permitted(const Task& task, std::vector<Offer>& offers) {
-    offers.clear();
-    for (const Implementation& fit : task.fits) {
-      if (!is_hosts(fit) && (!is_frameworks(fit) || task.contractions.size() == 1))
-        offers.push_back({fit});
-    }
+  static std::vector<Implementation> on_gpu(const Task& task) {
+    std::vector<Implementation> fits = task.fits;
+    std::erase_if(fits, is_hosts);
+    if (task.contractions.size() > 1) std::erase_if(fits, is_frameworks);
+    return fits;
   }
 
   const SourceGraph& source_;

@@ -15,9 +15,8 @@ namespace kfuse {
 
 struct OpDecision : Decision {
   int op;  // A position among the source's nodes.
-  // Whether the offers only list what the op's contractions may become.
-  bool is_open = false;
-  bool is_frameworks = false;  // As in ContractionSpec.
+  // What the op's contractions may yet become. If there is nothing, the first offer is taken.
+  std::vector<Implementation> permitted;
 };
 
 // In the order of the ops. An op with no decision stays as it was converted: it is external

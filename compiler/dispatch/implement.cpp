@@ -48,7 +48,7 @@ class Implementer {
     const Conversion::Op& added = conversion_.ops[decision.op];
     const Offer& offer = decision.offers.front();
     copy_until(added.first);
-    if (decision.is_open) return leave_open(decision);
+    if (!decision.permitted.empty()) return leave_open(decision);
     if (offer.performer == Performer::kFramework) {
       // The op's primitives are copied too, since later ops may share some. The rest are dead.
       copy_until(added.end);
@@ -75,8 +75,8 @@ class Implementer {
 
   // What the op computes beside its contractions takes the narrowest of the permitted precisions.
   void leave_open(const OpDecision& decision) {
-    const auto width = [](const Offer& offer) { return bytes_of(*offer.place.precision); };
-    const Place& narrowest = std::ranges::min_element(decision.offers, {}, width)->place;
+    const auto width = [](const Implementation& x) { return bytes_of(*x.place.precision); };
+    const Place& narrowest = std::ranges::min_element(decision.permitted, {}, width)->place;
     std::shared_ptr<const ContractionSpec> spec;
     while (next() < conversion_.ops[decision.op].end) {
       const Node& node = graph_[next()];
@@ -85,15 +85,14 @@ class Implementer {
         continue;
       }
       spec = std::make_shared<const ContractionSpec>(
-          ContractionSpec{node.as<op::Contraction>()->spec->convolution,
-                          {decision.offers.begin(), decision.offers.end()},
-                          decision.description,
-                          decision.is_frameworks,
-                          source_.nodes[decision.op].is_as_written});
+          ContractionSpec{node.as<op::Contraction>()->spec->convolution, decision.permitted,
+                          decision.description, source_.nodes[decision.op].is_as_written});
       const Operands operands = {copies_[node.operands[0]], copies_[node.operands[1]]};
       copies_.push_back(builder_.add({op::Contraction{spec}, node.type, operands}).id());
     }
-    if (std::ranges::count(decision.offers, Performer::kFramework, &Offer::performer) == 0) return;
+    if (std::ranges::count(decision.permitted, Performer::kFramework, &Implementation::performer) ==
+        0)
+      return;
     replace_results(decision.op, [&](NodeId own, NodeId frameworks) {
       return builder_.add({op::Either{spec}, builder_[own].type, {own, frameworks}}).id();
     });

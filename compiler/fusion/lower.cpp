@@ -136,7 +136,7 @@ class Lowering {
   absl::StatusOr<Instruction> access(Kind kind, int element) {
     const NodeId id = buffer_of(graph_, pattern_.elements()[element].node);
     const DType dtype = graph_[id].type.dtype;
-    const Layout layout = layout_of(graph_[id]);
+    const Layout layout = layout_of(graph_, id);
     const auto [buffer, is_new] = buffers_.emplace(id, static_cast<int>(buffers_.size()));
     if (is_new) {
       const bool is_written = kind == Kind::kStore;

@@ -185,7 +185,7 @@ bool has_contiguous_rows(const Pattern& pattern, NodeId link) {
   const std::optional<int> element = meeting_element(pattern, link);
   if (!element) return false;
   const Site& site = pattern.site_of(*element);
-  const Expr offset = offset_of(site.at, layout_of(pattern.graph()[link]).strides);
+  const Expr offset = offset_of(site.at, layout_of(pattern.graph(), link).strides);
   return std::ranges::any_of(offset.terms(), [&](const Term& term) {
     const Atom& first = *term.factors[0];
     return term.coefficient == 1 && term.factors.size() == 1 &&

@@ -128,7 +128,7 @@ uint64_t MergeCosts::contiguous_loops(const Pattern& pattern, const Pattern& oth
     int& axis = innermost_axes_[node];
     if (axis == kUnknown) {
       const bool is_large = could_matter(typical_elements(graph_[node].type.shape), target_);
-      axis = is_large ? innermost_axis_of(graph_[node]) : -1;
+      axis = is_large ? innermost_axis_of(graph_, node) : -1;
     }
     if (axis < 0) return;
     Expr coordinate = pattern.site_of(element).at[axis];

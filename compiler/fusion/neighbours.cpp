@@ -89,7 +89,8 @@ Offer Neighbours::by_library(NodeId id, const Implementation& implementation) co
   const auto either = is_cublas ? eithers_.end() : eithers_.find(&spec_of(graph_[id]));
   const bool is_narrowed = bytes_of(graph_[id].type.dtype) < bytes_of(*place.precision);
   if (is_narrowed || !needs_memory_[either == eithers_.end() ? id : either->second])
-    offer.neighbours_ns += launch_ns(id) + memory_ns(2 * cost.result_bytes(), target_);
+    offer.neighbours_ns += memory_ns(2 * cost.result_bytes(), target_);
+  if (is_narrowed) offer.neighbours_ns += target_.launch_ns;
   return offer;
 }
 
@@ -113,15 +114,10 @@ Offer Neighbours::by_kernel(NodeId id, const Implementation& implementation) {
       offer.neighbours_ns += storing;
     }
   }
-  offer.run_ns += target_.launch_ns;
-  // The framework keeps what a kernel would win by next to nothing.
-  if (spec_of(graph_[id]).is_frameworks) offer.run_ns += target_.launch_ns / 20;
+  // A library keeps what a kernel would win by next to nothing.
+  offer.run_ns += 1.05 * target_.launch_ns;
   if (spec_of(graph_[id]).convolution) offer.neighbours_ns += against_layout_ns(id, place.layout);
   return offer;
-}
-
-double Neighbours::launch_ns(NodeId id) const {
-  return spec_of(graph_[id]).is_frameworks ? 0 : target_.launch_ns;
 }
 
 // The operand's readers share the price.
@@ -131,8 +127,7 @@ double Neighbours::storing_ns(NodeId id, size_t operand) const {
   const Recomputation& source = recomputations_[base];
   const int64_t written = typical_bytes(graph_[base].type);
   const auto bytes = static_cast<double>(saturating_add(written, std::min(source.bytes, written)));
-  return ((source.follows_kernel ? 0 : launch_ns(id)) + memory_ns(bytes, target_)) /
-         std::max(uses_[base], 1);
+  return memory_ns(bytes, target_) / std::max(uses_[base], 1);
 }
 
 double Neighbours::copying_ns(NodeId id, size_t operand, DType precision) const {
@@ -142,7 +137,7 @@ double Neighbours::copying_ns(NodeId id, size_t operand, DType precision) const 
   if (is_computed(graph_[viewed.base]) ||
       (type.dtype == precision && suits_blas(graph_, viewed, type)))
     return 0;
-  return launch_ns(id) + memory_ns(pass_bytes(type, precision), target_);
+  return target_.launch_ns + memory_ns(pass_bytes(type, precision), target_);
 }
 
 double Neighbours::against_layout_ns(NodeId convolution, Place::ImageOrder layout) {
@@ -182,7 +177,7 @@ int Neighbours::next_innermost_axis() const {
     }
     return -1;
   }
-  return innermost_axis_of(node);
+  return innermost_axis_of(graph_, id);
 }
 
 }  // namespace kfuse

@@ -1,6 +1,9 @@
 // Prices a contraction together with what its implementation does to the ops around it. A library
 // needs its operands in memory and leaves its result there. A generated kernel can compute an
 // operand as it goes, its *prologue*, and go on from its result, its *epilogue*.
+//
+// Only the traffic of those two counts, and not their launches: a library is tuned and needs no
+// compiling, so it keeps a product that is too small for its traffic to matter.
 #pragma once
 
 #include <absl/container/flat_hash_set.h>
@@ -23,8 +26,6 @@ class Neighbours {
  private:
   Offer by_library(NodeId id, const Implementation& implementation) const;
   Offer by_kernel(NodeId id, const Implementation& implementation);
-  // What a launch that the contraction causes or spares is worth.
-  double launch_ns(NodeId id) const;
   // Putting a computed operand in memory. Nothing for one that is there.
   double storing_ns(NodeId id, size_t operand) const;
   // Copying an operand that is in memory, but that BLAS cannot take in its dtype or as it lies.

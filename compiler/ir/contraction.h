@@ -47,8 +47,6 @@ struct ContractionSpec {
   // Dispatch fills in the rest. Before it, a product is cuBLAS's.
   std::vector<Implementation> permitted;
   std::string description;  // Names the framework's op.
-  // The framework is running and has the op, so another performer must save more than launches.
-  bool is_frameworks = false;
   // Another graph computes it too, so the choice may not depend on its neighbours.
   bool is_as_written = false;
 };

@@ -90,6 +90,12 @@ Layout layout_of(const Node& node) {
   return {row_major_strides(node.type.shape)};
 }
 
+Layout layout_of(const Graph& graph, NodeId id) {
+  const auto order = graph.orders.find(id);
+  if (order == graph.orders.end()) return layout_of(graph[id]);
+  return {strides_in_order(graph[id].type.shape, order->second)};
+}
+
 std::vector<int> count_uses(const Graph& graph) {
   std::vector<int> uses(graph.size());
   for (const Node& node : graph.nodes) {
@@ -141,7 +147,10 @@ std::string to_string(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     text += fmt::format("%{} = {}", id, to_string(graph[id].op));
     for (const NodeId operand : graph[id].operands) text += fmt::format(" %{}", operand);
-    text += fmt::format(" : {}\n", to_string(graph[id].type));
+    text += fmt::format(" : {}", to_string(graph[id].type));
+    if (const auto order = graph.orders.find(id); order != graph.orders.end())
+      text += fmt::format(", lying as [{}]", fmt::join(order->second, ", "));
+    text += "\n";
   }
   text += "return";
   for (const Output& output : graph.outputs) text += fmt::format(" %{}", output.node);

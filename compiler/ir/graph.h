@@ -213,10 +213,16 @@ struct Graph {
   std::vector<Range> symbols;
   std::vector<Node> nodes;
   std::vector<Output> outputs;
+  // For each value that has no layout of its own, and is not to lie row-major if a kernel stores
+  // it: its axes, outermost first.
+  absl::flat_hash_map<NodeId, Axes> orders;
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }
 };
+
+// The same as layout_of() the node, but in the order that was chosen for it, if any.
+Layout layout_of(const Graph& graph, NodeId id);
 
 // The node that names the buffer of `id`. That is itself, but for a Store that stands just before a
 // Scatter and is its first operand, which shares the scatter's, and for a scatter that updates an

@@ -36,4 +36,7 @@ Graph update_in_place(Graph graph);
 // its own, and each operand of an external step has a window_of() (window.h).
 Graph assign_storage(const Graph& graph);
 
+// Fills in the graph's `orders`. It is the last pass, since any other would drop them.
+Graph choose_layouts(Graph graph);
+
 }  // namespace kfuse

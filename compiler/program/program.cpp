@@ -21,7 +21,7 @@ std::vector<BufferId> buffers_of(const Step& step) {
 
 Layout Program::layout_of(BufferId id) const {
   return is_scratch(id) ? Layout{row_major_strides(type_of(id).shape)}
-                        : kfuse::layout_of(graph[id]);
+                        : kfuse::layout_of(graph, id);
 }
 
 Expr Program::bytes_in(BufferId id) const {

@@ -39,10 +39,10 @@ std::vector<RowLengths> divide_lengths(const Form& form, const Target& target) {
   RowLengths rest = all_lengths(flat);
   if (rest.least == rest.most || form.part().body.back().is_scatter()) return {rest};
   std::vector<Bound> bounds = {{1024, 4096}};
-  if (!flat.has(Instruction::Kind::kScan)) {
-    if (std::ranges::count(form.sweeps(true).is_kept, true) > 0) bounds.push_back({8192, 32768});
-    if (likely(flat.row_count) < target.multiprocessors) bounds.push_back({1 << 16, 1 << 24});
-  }
+  if (!flat.has(Instruction::Kind::kScan) &&
+      std::ranges::count(form.sweeps(true).is_kept, true) > 0)
+    bounds.push_back({8192, 32768});
+  if (likely(flat.row_count) < target.multiprocessors) bounds.push_back({1 << 16, 1 << 24});
   std::vector<RowLengths> variants;
   for (const auto& [most, typical_beyond] : bounds) {
     if (most < rest.least || most >= rest.most) continue;

@@ -21,6 +21,8 @@ std::string by_teams(const Team& team, Cut cut, std::string_view place, std::str
       cut.width, team.threads());
 }
 
+std::string in_pieces(int pieces) { return pieces > 1 ? fmt::format(", split in {}", pieces) : ""; }
+
 std::string describe(const Pointwise& x) {
   return in_vectors(x.pairs_halves ? "pointwise, both halves at once" : "pointwise", x.width,
                     x.threads);
@@ -42,7 +44,8 @@ std::string describe(const ResidentRows& x) {
 }
 
 std::string describe(const StreamedRows& x) {
-  const std::string split = x.pieces > 1 ? fmt::format(", split in {}", x.pieces) : "";
+  std::string split = in_pieces(x.pieces);
+  if (x.combining_team) split += fmt::format(" and combined by {} lanes", x.combining_team->lanes);
   return fmt::format(
       "{}, {} in flight{}{}",
       by_teams(x.team, x.cut, x.stashed.empty() ? "streamed" : "in shared memory", split),
@@ -50,7 +53,10 @@ std::string describe(const StreamedRows& x) {
       x.stashed.empty() ? "" : fmt::format(", keeps v{}", fmt::join(x.stashed, " v")));
 }
 
-std::string describe(const ScannedRows& x) { return by_teams(x.team, {x.width}, "scanned", ""); }
+std::string describe(const ScannedRows& x) {
+  return fmt::format("{}, {} in flight", by_teams(x.team, x.cut, "scanned", in_pieces(x.pieces)),
+                     x.in_flight);
+}
 
 std::string describe(const CrossedRows& x) {
   return fmt::format("{}, with accumulators over the rows in {} blocks; then {}", describe(x.along),

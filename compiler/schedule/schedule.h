@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -78,15 +79,23 @@ struct StreamedRows {
   // With more than one the row is *split*, and each sweep is a launch. A block takes one piece and
   // leaves a partial result, and the later launches combine those.
   int pieces = 1;
+  // For split columns: the teams of a launch that combines each column's pieces, so that no later
+  // block has to read them all.
+  std::optional<Team> combining_team;
   // The loads that the first sweep leaves in shared memory, each with room for so many elements.
   std::vector<int> stashed;
   int64_t stashed_length = 0;
 };
 
-// A team takes one vector a lane through all the sweeps, and then the next, with a carry.
+// A team takes a few vectors through all the sweeps, and then the next few, with a carry. A column
+// has one lane.
 struct ScannedRows {
   Team team;
-  int width;
+  Cut cut;
+  int in_flight = 1;  // The vectors that a lane takes at a time.
+  // With more than one the row is split. A first launch leaves what each piece comes to, and the
+  // second starts each piece from those before it.
+  int pieces = 1;
 };
 
 // For reductions both along the rows and over them, as in the backward pass of a norm. A few blocks

@@ -1,9 +1,8 @@
-// Proposes and prices the schedules of rows that each sweep loads again. Their code is in
-// streamed_code.cpp.
+// Proposes the schedules of rows that each sweep loads again. Their work and their code are in
+// streamed_work.cpp and streamed_code.cpp.
 #include <cmath>
 
 #include "compiler/ir/saturating.h"
-#include "compiler/schedule/team_counter.h"
 #include "compiler/schedule/team_writer.h"
 #include "compiler/schedule/teams.h"
 
@@ -59,54 +58,30 @@ std::vector<int> loads_to_stash(const StreamedRows& rows, const Form& form,
   return loads;
 }
 
-// The bytes that one block loads and stores of whole rows, if it makes each access once.
-double bytes_a_block(const StreamedRows& rows, const FlatPart& flat, int64_t length) {
-  int element_bytes = 0;
-  for (size_t k = 0; k < flat.body.size(); ++k) {
-    if (flat.is_full_size[k]) element_bytes += bytes_of(flat.body[k].dtype);
-  }
-  const int band = rows.cut.kind == Cut::Kind::kAcross ? rows.cut.width : 1;
-  return static_cast<double>(length) * std::max(element_bytes, 1) * band * rows.team.rows;
+// A block takes a sector's worth of columns, and each lane a few pieces.
+Team combining_team_for(int pieces) {
+  constexpr int kColumns = 8;
+  constexpr int kPiecesALane = 4;
+  const int lanes =
+      power_of_two_for(pieces / kPiecesALane, kWarpSize / kColumns, kMaxLanes / kColumns);
+  return {lanes, kColumns, true};
 }
 
-// Enough pieces to fill the GPU twice, as long as each takes its block a quarter of a launch's
-// time. A row that one block reads in the time of two launches has nothing to gain.
-int count_pieces(const StreamedRows& rows, const Form& form, const Setting& setting) {
-  const FlatPart& flat = form.flat();
-  const Target& target = setting.target;
-  const auto piece_bytes =
-      std::bit_ceil(static_cast<uint64_t>(bytes_for_one_block(target.launch_ns / 4)));
-  double pieces =
-      bytes_a_block(rows, flat, setting.lengths.typical) / static_cast<double>(piece_bytes);
-  if (pieces < 8) return 1;
-  const int64_t blocks =
-      std::max<int64_t>(divide_up(likely(bands_of(flat, rows.cut)), rows.team.rows), 1);
-  const int enough_threads = 2 * target.multiprocessors * target.threads_per_multiprocessor;
-  pieces = std::min(pieces, static_cast<double>(divide_up(
-                                enough_threads, saturating_mul(blocks, rows.team.threads()))));
-  // In a later sweep every piece reads the results of all, which must stay little beside the row.
+void propose_splits(StreamedRows rows, const Form& form, const Setting& setting,
+                    Proposals& proposals) {
+  const int pieces = count_pieces(rows.team, rows.cut, form, setting);
   const std::vector<Sweep>& sweeps = form.sweeps(false).list;
-  if (sweeps.size() > 2 || !sweeps.back().along.empty()) {
-    pieces = std::min(pieces, std::sqrt(setting.lengths.typical) / 8);
-  }
-  return static_cast<int>(pieces);
-}
-
-// The partial results that a piece of a split row leaves, and those that it reads of earlier
-// sweeps.
-Work work_of_partials(const StreamedRows& rows, const Form& form, const Sweep& sweep, double blocks,
-                      bool is_read) {
-  const int band = rows.cut.kind == Cut::Kind::kAcross ? rows.cut.width : 1;
-  Work work;
-  for (const int k : sweep.along) {
-    const Instruction& x = form.flat().body[k];
-    if (x.kind == Instruction::Kind::kReduce)
-      work.bytes += accumulator_words(x) * bytes_of(x.dtype);
-  }
-  work.bytes *= blocks * rows.team.rows * band * (is_read ? rows.pieces : 1);
-  // An instruction takes one row of each band.
-  work.sectors = std::max(work.bytes / kSectorBytes * band, work.bytes > 0 ? blocks : 0);
-  return work;
+  const bool streams_again = sweeps.size() > 2 || !sweeps.back().along.empty();
+  // Every piece of a later sweep then reads the results of all, which must stay little beside the
+  // row.
+  const auto few =
+      static_cast<int>(std::min<double>(pieces, std::sqrt(setting.lengths.typical) / 8));
+  rows.pieces = streams_again ? few : pieces;
+  if (rows.pieces > 1 && (streams_again || !rows.team.is_interleaved)) proposals.emplace_back(rows);
+  if (pieces < 2 || !rows.team.is_interleaved) return;
+  rows.pieces = pieces;
+  rows.combining_team = combining_team_for(pieces);
+  proposals.emplace_back(rows);
 }
 
 }  // namespace
@@ -136,53 +111,8 @@ Proposals propose_streamed(const Form& plain, const Setting& setting) {
     if (!rows.stashed.empty()) rows.stashed_length = setting.lengths.most;
     proposals.emplace_back(rows);
   }
-  if (setting.may_add_launches) split->pieces = count_pieces(*split, form, setting);
-  if (split->pieces > 1) proposals.emplace_back(*split);
+  if (setting.may_add_launches) propose_splits(*split, form, setting, proposals);
   return proposals;
-}
-
-Works work_of(const StreamedRows& schedule, const Form& plain, const Setting& setting) {
-  const Form& form = streamed_form(plain, schedule.is_online);
-  const Sweeps& sweeps = form.sweeps(false);
-  const int64_t length = setting.lengths.typical;
-  const int registers = 2 * schedule.in_flight * schedule.cut.width * sweeps.words;
-  TeamCounter counter(form, length, schedule.team, schedule.cut);
-  const double batches =
-      std::ceil(counter.vectors() / schedule.team.lanes / schedule.in_flight / schedule.pieces);
-  // Between two sweeps of a row come those of all the rows that are in progress.
-  const double resident = static_cast<double>(setting.target.multiprocessors) *
-                          setting.target.threads_per_multiprocessor / schedule.team.threads();
-  const double blocks_between =
-      schedule.pieces > 1 ? counter.row_blocks() : std::min(counter.row_blocks(), resident);
-  const bool is_cached =
-      stays_in_cache(blocks_between * bytes_a_block(schedule, form.flat(), length), setting.target);
-
-  Works works;
-  std::vector<int> stashed;
-  double round_trips = 0;
-  for (const Sweep& sweep : sweeps.list) {
-    const int pieces = sweep.along.empty() ? 1 : schedule.pieces;
-    if (!is_cached) counter.evict_cache();
-    counter.add_sweep(sweep, pieces, stashed);
-    const auto loads = [&](int k) {
-      return form.flat().body[k].kind == Instruction::Kind::kLoad &&
-             std::ranges::count(stashed, k) == 0;
-    };
-    if (std::ranges::any_of(sweep.along, loads)) round_trips += batches;
-    std::ranges::set_intersection(schedule.stashed, sweep.along, std::back_inserter(stashed));
-    if (schedule.pieces == 1) continue;
-    Work work = counter.take_rows(pieces, registers,
-                                  std::exchange(round_trips, 0) + (works.empty() ? 0 : 1));
-    for (const Sweep& other : std::span(sweeps.list).first(works.size() + 1))
-      work.add(work_of_partials(schedule, form, other, work.blocks, &other != &sweep));
-    works.push_back(work);
-  }
-  if (schedule.pieces > 1) return works;
-  Work work = counter.take_rows(1, registers, round_trips);
-  for (const int load : schedule.stashed)
-    work.shared_bytes +=
-        static_cast<int>(stash_bytes(form.flat().body[load], schedule.stashed_length));
-  return {work};
 }
 
 }  // namespace kfuse

@@ -13,12 +13,18 @@ using code::sequence;
 // A lane adds up so many vectors apart, before it adds them to its accumulator.
 constexpr int kRunVectors = 32;
 
+// The scratch buffers of one reduction of a split row.
+struct Partials {
+  int pieces;
+  std::optional<int> combined;  // Its values, once a launch has combined the pieces.
+};
+
 // Writes one launch.
 class StreamWriter {
  public:
-  // `partials` has the scratch buffer of each reduction of a split row.
+  // `partials` has an entry for each reduction of a split row.
   StreamWriter(const StreamedRows& schedule, const Form& form, int blocks_per_row,
-               const std::map<int, int>& partials, const Pointers& pointers)
+               const std::map<int, Partials>& partials, const Pointers& pointers)
       : schedule_(schedule),
         form_(form),
         blocks_per_row_(blocks_per_row),
@@ -32,28 +38,49 @@ class StreamWriter {
                .blocks_per_row = blocks_per_row},
               pointers) {}
 
+  // Combines the pieces of the sweep's reductions, and leaves each in its `combined` buffer.
+  PartCode write_combination(const Sweep& sweep) && {
+    const Sweep reducing{.along = reductions(sweep)};
+    Block stores;
+    for (const int k : reducing.along)
+      stores += Assignment{combined(k, true), team_.of_row("v", k)};
+    Block body = sequence(team_.begin(reducing), read_pieces(reducing), team_.end(reducing),
+                          code::only_where(is_writer(), team_.for_each_row(std::move(stores))));
+    return finish(std::move(body), {});
+  }
+
   // Of a split row, all the sweeps but the last have run in earlier launches.
   PartCode write(std::span<const Sweep> sweeps) && {
-    const bool is_split = schedule_.pieces > 1;
     Block body;
     for (const Sweep& sweep : sweeps) {
-      const bool has_run = is_split && &sweep != &sweeps.back();
       body += sequence(code::Comment{}, team_.begin(sweep));
       if (sweep.along.empty()) continue;
-      body += has_run ? read_partials(sweep) : stream(sweep);
-      body += is_split && !has_run ? write_partials(sweep) : team_.end(sweep);
+      if (schedule_.pieces == 1) {
+        body += sequence(stream(sweep), team_.end(sweep));
+      } else if (&sweep == &sweeps.back()) {
+        body += stream(sweep);
+        for (const int k : reductions(sweep)) body += write_piece(k);
+      } else if (partials_.at(sweep.along.front()).combined) {
+        for (const int k : sweep.along) body += team_.define(k, {}, combined(k, false));
+      } else {
+        body += sequence(read_pieces(sweep), team_.end(sweep));
+      }
     }
+    return finish(std::move(body), sweeps);
+  }
+
+ private:
+  PartCode finish(Block body, std::span<const Sweep> sweeps) const {
     PartCode part = team_.part(std::move(body), sweeps);
     part.extents.push_back(team_.code().count +
                            (kRunVectors + 1) * schedule_.team.lanes * blocks_per_row_);
-    if (is_split)
+    if (schedule_.pieces > 1)
       part.extents.push_back(team_.row_count() * schedule_.pieces * schedule_.cut.width);
     for (const int load : schedule_.stashed) part.dynamic_shared_bytes += room_for(load);
     part.needs_registers = words_for_loads(form_.flat(), schedule_.cut) <= 0;
     return part;
   }
 
- private:
   std::vector<int> reductions(const Sweep& sweep) const {
     return team_.all(Instruction::Kind::kReduce, sweep);
   }
@@ -116,45 +143,46 @@ class StreamWriter {
     return stores;
   }
 
-  Block read_partials(const Sweep& sweep) const {
+  Block read_pieces(const Sweep& sweep) const {
     Block body;
     for (const int k : reductions(sweep)) {
       const Expression accumulator = team_.of_row("accumulator", k);
-      body += Assignment{accumulator, team_.combined(k, accumulator, partial(k, "piece", false))};
+      const Expression piece = partial(k, "piece", false);
+      body += Assignment{accumulator, team_.combined(k, accumulator, piece)};
     }
     return sequence(code::Loop{"int", "piece", Expression("Team::lane")(),
                                Expression("piece") < schedule_.pieces, "Team::kLanes",
                                team_.for_each_row(std::move(body))});
   }
 
-  Block write_partials(const Sweep& sweep) const {
-    const code::Condition is_writer = {"has_row", code::equal(Expression("Team::lane")(), 0)};
-    Block block;
-    for (const int k : reductions(sweep)) {
-      const Assignment store{partial(k, Expression("lane") / "Team::kLanes", true),
-                             team_.of_row("accumulator", k)};
-      block += team_.for_each_row(
-          sequence(team_.combine_lanes(k), code::only_where(is_writer, sequence(store))));
-    }
-    return block;
+  static code::Condition is_writer() {
+    return {"has_row", code::equal(Expression("Team::lane")(), 0)};
   }
 
-  // Where a piece leaves its result. Those of neighbouring threads are neighbours.
+  Block write_piece(int k) const {
+    const Assignment store{partial(k, Expression("lane") / "Team::kLanes", true),
+                           team_.of_row("accumulator", k)};
+    return team_.for_each_row(
+        sequence(team_.combine_lanes(k), code::only_where(is_writer(), sequence(store))));
+  }
+
+  Expression combined(int k, bool is_written) const {
+    return pointers_.to(*partials_.at(k).combined, is_written)[team_.position_of_piece(0, 1)];
+  }
+
   Expression partial(int k, const Expression& piece, bool is_written) const {
-    Expression array = pointers_.to(partials_.at(k), is_written);
+    Expression array = pointers_.to(partials_.at(k).pieces, is_written);
     if (team_.code().body[k].accumulation != Instruction::Accumulation::kCombined) {
       array = Expression("reinterpret_cast")
                   .of(code::pointer_to(team_.accumulator_type(k), is_written))(array);
     }
-    if (!schedule_.team.is_interleaved) return array[Expression(schedule_.pieces) * "row" + piece];
-    const Expression band = piece * code::index(team_.row_count()) + "row";
-    return array[team_.code().is_columnwise ? band * schedule_.cut.width + "e" : band];
+    return array[team_.position_of_piece(piece, schedule_.pieces)];
   }
 
   const StreamedRows& schedule_;
   const Form& form_;
   int blocks_per_row_;
-  const std::map<int, int>& partials_;
+  const std::map<int, Partials>& partials_;
   const Pointers& pointers_;
   TeamWriter team_;
   absl::flat_hash_set<int> is_stashed_;  // By the sweeps so far.
@@ -165,29 +193,39 @@ class StreamWriter {
 PartCodes code_of(const StreamedRows& schedule, const Form& plain, Pointers& pointers) {
   const Form& form = streamed_form(plain, schedule.is_online);
   const FlatPart& flat = form.flat();
-  std::map<int, int> partials;
-  if (schedule.pieces == 1) {
-    return one_launch(
-        StreamWriter(schedule, form, 1, partials, pointers).write(form.sweeps(false).list));
-  }
-  for (int k = 0; k < std::ssize(flat.body); ++k) {
-    const Instruction& x = flat.body[k];
-    if (x.kind != Instruction::Kind::kReduce) continue;
-    partials[k] =
-        pointers.add_scratch(x.dtype, flat.row_count * schedule.pieces * accumulator_words(x));
-  }
+  const std::vector<Sweep>& all = form.sweeps(false).list;
+  std::map<int, Partials> partials;
+  if (schedule.pieces == 1)
+    return one_launch(StreamWriter(schedule, form, 1, partials, pointers).write(all));
+  const StreamedRows combining = for_combining(schedule);
   PartCodes launches;
   std::vector<Sweep> sweeps;
-  for (const Sweep& sweep : form.sweeps(false).list) {
+  for (const Sweep& sweep : all) {
     sweeps.push_back(sweep);
-    const int blocks_per_row = sweep.along.empty() ? 1 : schedule.pieces;
+    if (sweep.along.empty()) {
+      launches.push_back(StreamWriter(combining, form, 1, partials, pointers).write(sweeps));
+      break;
+    }
+    std::vector<int> reductions = sweep.along;
+    std::erase_if(reductions,
+                  [&](int k) { return flat.body[k].kind != Instruction::Kind::kReduce; });
+    for (const int k : reductions) {
+      const Instruction& x = flat.body[k];
+      partials[k] = {
+          pointers.add_scratch(x.dtype, flat.row_count * schedule.pieces * accumulator_words(x))};
+    }
     launches.push_back(
-        StreamWriter(schedule, form, blocks_per_row, partials, pointers).write(sweeps));
+        StreamWriter(schedule, form, schedule.pieces, partials, pointers).write(sweeps));
+    if (needs_combining_launch(schedule, all, sweep)) {
+      for (const int k : reductions)
+        partials[k].combined = pointers.add_scratch(flat.body[k].dtype, flat.row_count);
+      launches.push_back(
+          StreamWriter(combining, form, 1, partials, pointers).write_combination(sweep));
+    }
     // The later launches need only its reductions, and what those are combined with.
     std::erase_if(sweeps.back().before,
                   [&](int k) { return flat.body[k].kind == Instruction::Kind::kStore; });
-    std::erase_if(sweeps.back().along,
-                  [&](int k) { return flat.body[k].kind != Instruction::Kind::kReduce; });
+    sweeps.back().along = std::move(reductions);
   }
   return launches;
 }

@@ -63,7 +63,7 @@ PartCode TeamWriter::part_of_teams(Block body, std::span<const Sweep> sweeps) co
         is_interleaved ? Expression("udiv")("block", code::index(ceil_div(row_count_, rows)))
                        : Expression("block") % blocks;
     lane = piece * all_lanes + lane;
-    all_lanes = Expression(blocks) * all_lanes;
+    if (!options_.takes_stretches) all_lanes = Expression(blocks) * all_lanes;
   }
   return {.body = sequence(
               code::TypeAlias{"Team", team},
@@ -135,16 +135,20 @@ Block TeamWriter::end(const Sweep& sweep) const {
     } else if (has_struct_accumulator(k)) {
       result = result.member("result")();
     }
-    if (!rows_.vectors.is_columnwise) {
-      block += sequence(combine_lanes(k), code::constant(at(k).dtype, numbered("v", k), result));
-      continue;
-    }
-    code::Declaration by_row = code::variable(at(k).dtype, numbered("v", k));
-    by_row.extents = {rows_.vectors.width};
-    block += std::move(by_row);
-    block += for_each_row(sequence(combine_lanes(k), Assignment{of_row("v", k), result}));
+    block += define(k, sequence(combine_lanes(k)), std::move(result));
   }
   return block;
+}
+
+Block TeamWriter::define(int k, Block setup, Expression value) const {
+  if (!rows_.vectors.is_columnwise)
+    return sequence(std::move(setup),
+                    code::constant(at(k).dtype, numbered("v", k), std::move(value)));
+  code::Declaration by_row = code::variable(at(k).dtype, numbered("v", k));
+  by_row.extents = {rows_.vectors.width};
+  return sequence(
+      std::move(by_row),
+      for_each_row(sequence(std::move(setup), Assignment{of_row("v", k), std::move(value)})));
 }
 
 Block TeamWriter::for_each_held(const Expression& first, bool is_full, Block body) const {
@@ -168,6 +172,12 @@ Block TeamWriter::sweep_edges(const Sweep& sweep) const {
 
 Block TeamWriter::for_each_row(Block body) const {
   return rows_.vectors.is_columnwise ? vectors_.for_each_element(std::move(body)) : std::move(body);
+}
+
+Expression TeamWriter::position_of_piece(const Expression& piece, int pieces) const {
+  if (!options_.team.is_interleaved) return Expression(pieces) * "row" + piece;
+  const Expression band = piece * code::index(row_count_) + "row";
+  return rows_.vectors.is_columnwise ? band * options_.cut.width + "e" : band;
 }
 
 code::Declaration TeamWriter::declare(std::string_view name, int k) const {

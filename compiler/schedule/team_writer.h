@@ -19,6 +19,8 @@ class TeamWriter {
     bool may_keep = true;    // See plan_sweeps().
     int blocks_per_row = 1;  // The team has lanes in each.
     bool is_cluster = false;
+    // Each of those blocks takes a stretch of the row, rather than every so many vectors.
+    bool takes_stretches = false;
   };
 
   TeamWriter(const Form& form, const Options& options, const Pointers& pointers);
@@ -46,6 +48,8 @@ class TeamWriter {
   code::Block sweep_held(const Sweep& sweep, const code::Expression& first, bool is_full) const;
   // Combines the lanes' accumulators into the values of the sweep's reductions.
   code::Block end(const Sweep& sweep) const;
+  // Declares reduction k's value. `setup` and `value` are as within for_each_row().
+  code::Block define(int k, code::Block setup, code::Expression value) const;
 
   // Runs the body for each held vector. Unless `is_full`, some may be past the end of the row.
   code::Block for_each_held(const code::Expression& first, bool is_full, code::Block body) const;
@@ -55,6 +59,10 @@ class TeamWriter {
   code::Block sweep_edges(const Sweep& sweep) const;
   // Runs the body for each row of a band, or once.
   code::Block for_each_row(code::Block body) const;
+
+  // Where a piece of a split row leaves its result, within for_each_row(). Those of neighbouring
+  // threads are neighbours.
+  code::Expression position_of_piece(const code::Expression& piece, int pieces) const;
 
   // For reduction or scan k. `name` is "accumulator" or "partial".
   code::Declaration declare(std::string_view name, int k) const;

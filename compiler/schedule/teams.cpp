@@ -1,5 +1,6 @@
 #include "compiler/schedule/teams.h"
 
+#include "compiler/ir/saturating.h"
 #include "compiler/schedule/rewrites.h"
 
 namespace kfuse {
@@ -69,6 +70,30 @@ std::optional<Columns> narrow_columns(const Form& form, Columns columns, const S
 
 Team column_team(int lanes, const Columns& columns, const Setting& setting) {
   return {lanes, std::max(setting.threads / lanes, columns.least_teams), true};
+}
+
+double bytes_a_block(const Team& team, Cut cut, const FlatPart& flat, int64_t length) {
+  int element_bytes = 0;
+  for (size_t k = 0; k < flat.body.size(); ++k) {
+    if (flat.is_full_size[k]) element_bytes += bytes_of(flat.body[k].dtype);
+  }
+  const int band = cut.kind == Cut::Kind::kAcross ? cut.width : 1;
+  return static_cast<double>(length) * std::max(element_bytes, 1) * band * team.rows;
+}
+
+int count_pieces(const Team& team, Cut cut, const Form& form, const Setting& setting) {
+  const FlatPart& flat = form.flat();
+  const Target& target = setting.target;
+  const auto piece_bytes =
+      std::bit_ceil(static_cast<uint64_t>(bytes_for_one_block(target.launch_ns / 4)));
+  double pieces =
+      bytes_a_block(team, cut, flat, setting.lengths.typical) / static_cast<double>(piece_bytes);
+  if (pieces < 8) return 1;
+  const int64_t blocks = std::max<int64_t>(divide_up(likely(bands_of(flat, cut)), team.rows), 1);
+  const int enough_threads = 2 * target.multiprocessors * target.threads_per_multiprocessor;
+  pieces = std::min(pieces, static_cast<double>(
+                                divide_up(enough_threads, saturating_mul(blocks, team.threads()))));
+  return static_cast<int>(pieces);
 }
 
 const Form& streamed_form(const Form& form, bool is_online) {

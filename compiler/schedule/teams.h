@@ -40,8 +40,26 @@ inline bool may_go_online(const Setting& setting) {
   return setting.numerics != Numerics::kStrict && setting.lengths.least > 0;
 }
 
+// The shape of a launch that only combines the pieces of a split row.
+inline StreamedRows for_combining(StreamedRows split) {
+  if (split.combining_team)
+    std::tie(split.team, split.cut.width) = std::pair(*split.combining_team, 1);
+  return split;
+}
+// Whether one follows this sweep of a split row. A last sweep that only finishes the row is such a
+// launch by itself.
+inline bool needs_combining_launch(const StreamedRows& split, std::span<const Sweep> sweeps,
+                                   const Sweep& sweep) {
+  return split.combining_team && &sweep != &sweeps.back() && !(&sweep)[1].along.empty();
+}
+
 // The registers that a streamed lane has for the vectors in flight, beside its accumulators.
 int words_for_loads(const FlatPart& flat, Cut cut);
+// The bytes that one block loads and stores of whole rows, if it makes each access once.
+double bytes_a_block(const Team& team, Cut cut, const FlatPart& flat, int64_t length);
+// Enough pieces to fill the GPU twice, as long as each takes its block a quarter of a launch's
+// time. A row that one block reads in the time of two launches has nothing to gain.
+int count_pieces(const Team& team, Cut cut, const Form& form, const Setting& setting);
 // The shared memory that a stashed load takes.
 int64_t stash_bytes(const Instruction& load, int64_t length);
 

@@ -11,7 +11,8 @@ namespace {
 struct Example {
   const char* name;
   Value (*build)(Builder&);
-  // The model samples warps, so it is exact only where all of them are alike.
+  // The model samples warps, so it is exact only where all of them are alike. It also takes the
+  // workspace to start a sector, which the simulator's does not.
   double tolerance = 0.01;
 };
 
@@ -34,6 +35,11 @@ const std::vector<Example> kExamples = {
      [](Builder& b) {
        return transpose(softmax(b.input({kF32, {128, 256}}), Ints{1}), Ints{1, 0});
      }},
+    {"a softmax down columns",
+     [](Builder& b) { return softmax(b.input({kF32, {4096, 64}}), Ints{0}); }, 0.05},
+    {"a long scan", [](Builder& b) { return scan(kAdd, b.input({kF32, {2, 100'000}}), 1); }, 0.02},
+    {"a scan down columns", [](Builder& b) { return scan(kMax, b.input({kI32, {1000, 512}}), 0); },
+     0.03},
     {"a scan", [](Builder& b) { return scan(kAdd, b.input({kF32, {16, 2048}}), 1); }},
 };
 

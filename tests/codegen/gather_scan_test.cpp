@@ -81,7 +81,34 @@ TEST_CASE("a scan is right to either side of each change of team and of piece") 
   const CompiledGraph compiled =
       compile_for_sim(finish(scan(kMax, scan(kAdd, x, axis) * x, axis), counts), GENERATE(75, 90));
   check_against_host(compiled);
-  CHECK(compiled.launches == 1);
+  // Only scans that are apart can be split.
+  CHECK((compiled.launches == 1) != compiled.uses("split in"));
+}
+
+TEST_CASE("a long scan is split, and gives the same bits in any order of blocks") {
+  const auto [shape, axis] = GENERATE(table<Shape, int64_t>(
+      {{{100'000}, 0}, {{3, 70'001}, 1}, {{2049, 260}, 0}, {{5001, 33}, 0}, {{2, 3000, 64}, 1}}));
+  Builder b;
+  const Value x = b.input({kF32, shape});
+  const Value counts = scan(kAdd, cast(pointwise(kLt, x, like(x, 0)), kI32), axis);
+  const CompiledGraph compiled = compile_for_sim(
+      finish(scan(kAdd, x, axis) * x, counts, scan(kMax, x, axis)), GENERATE(75, 90));
+  CAPTURE(compiled.schedules);
+  CHECK(compiled.uses("split in"));
+  CHECK(compiled.spill_bytes == 0);
+  const std::vector<Tensor> inputs = random_inputs(compiled.graph);
+  CHECK(check_against_host(compiled, inputs).outputs == simulate(compiled, inputs, 2).outputs);
+}
+
+TEST_CASE("a scan of symbolic length is split only where it is long") {
+  constexpr Range kRange = {0, 1 << 24};
+  static const CompiledGraph kCompiled = [&] {
+    Builder b({kRange});
+    return compile_for_sim(finish(scan(kAdd, b.input({kF32, {2, Expr::symbol(0, kRange)}}), 1)));
+  }();
+  const int64_t length = GENERATE(0, 1, 1025, 65536, 65537);
+  check_against_host(kCompiled, random_inputs(kCompiled.graph, {&length, 1}));
+  CHECK(kCompiled.launches == 2);
 }
 
 TEST_CASE("a long scan of equal terms does not drift") {

@@ -91,7 +91,7 @@ TEST_CASE("a variance in one pass is accurate when the mean dwarfs the spread") 
   const CompiledGraph compiled = compile_for_sim(norm_graph(shape, axes), 75);
   std::vector<Tensor> inputs = random_inputs(compiled.graph);
   CHECK(check_reads(compiled, "split in", inputs) == 2);
-  CHECK(compiled.launches == 2);
+  CHECK(compiled.launches == (compiled.uses("and combined by") ? 3 : 2));
   // These values are exact at either offset.
   std::vector<Tensor> shifted = inputs;
   for (int64_t k = 0; k < inputs[0].element_count(); ++k) {
@@ -196,6 +196,28 @@ TEST_CASE("the sum of a column takes narrow blocks or is split, and moves in who
   CHECK(read.bytes == length * 192 * 2);
   CHECK(read.accesses[4] * 16 == read.bytes);
   CHECK(read.sectors * 32 == read.bytes);
+}
+
+TEST_CASE("what one kernel leaves for another lies as the images that it comes from") {
+  const bool is_channels_last = GENERATE(false, true);
+  Builder b;
+  const Shape shape = {4, 32, 24, 24};
+  const Strides strides =
+      strides_in_order(shape, is_channels_last ? Axes{0, 2, 3, 1} : Axes{0, 1, 2, 3});
+  const Value x = b.input({kF32, shape}, Layout{strides});
+  // It is too costly to compute twice, and its readers reduce along different axes.
+  const Value y = pointwise(kErf, pointwise(kSin, x));
+  const CompiledGraph compiled = compile_for_sim(finish(sum(y, {0, 2, 3}), sum(y * x, {1})));
+  const SimulatedRun run = check_against_host(compiled);
+  CAPTURE(compiled.schedules);
+  REQUIRE(compiled.launches >= 2);
+  uint64_t bytes = 0;
+  uint64_t sectors = 0;
+  for (const auto& [name, traffic] : run.counters.buffers) {
+    bytes += traffic.read.bytes + traffic.written.bytes;
+    sectors += traffic.read.sectors + traffic.written.sectors;
+  }
+  CHECK(sectors * 32 < 1.5 * bytes);
 }
 
 TEST_CASE("the backward pass of a norm reads its inputs once") {

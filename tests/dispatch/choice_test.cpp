@@ -25,7 +25,7 @@ TEST_CASE("the cheapest place wins, whatever the order") {
   CHECK(to_string(dispatched(square_product("F32"), {"gpu/f32"}).trace.dispatch[0]) ==
         "node \"y\" (onnx.MatMul)\n"
         "  by cuBLAS at gpu/f32/any: an estimated 7.4 us, and 0.0 us for its neighbours\n"
-        "  not a generated kernel at kernels/f32/any: an estimated 256.2 us, and 0.0 us for its "
+        "  not a generated kernel at kernels/f32/any: an estimated 256.3 us, and 0.0 us for its "
         "neighbours\n");
 }
 
@@ -105,7 +105,7 @@ TEST_CASE("transposes, slices and broadcasts fold into a product's operands") {
 }
 
 TEST_CASE("equal products are computed once") {
-  CHECK(dispatched(input("a", "F32", {"512", "512"}) + node("p", "onnx.MatMul", {"a", "a"}) +
+  CHECK(dispatched(input("a", "F32", {"64", "64"}) + node("p", "onnx.MatMul", {"a", "a"}) +
                    node("q", "pd.matmul_v2", {"a", "a"}) + node("y", "onnx.Sub", {"p", "q"}))
             .steps() == "matrix product, kernel");
 }

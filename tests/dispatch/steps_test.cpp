@@ -107,7 +107,7 @@ TEST_CASE("one library step serves every size, 0 and 1 included") {
 
 TEST_CASE("a 16-bit product with a bias is rounded once") {
   const std::string graph =
-      input("a", "F16", {"128", "256"}) + input("c", "F16", {"128"}) +
+      input("a", "F16", {"4", "8"}) + input("c", "F16", {"4"}) +
       node("y", "onnx.Gemm", {"a", "a", "c"}, attribute("transB", "integer: 1"));
   const v1::Plan plan = plan_for(graph);
   CHECK(plan.buffers(plan.steps(0).matrix_product().result()).dtype() == v1::F32);

@@ -68,7 +68,7 @@ void add_features(const Trace& trace, Numerics numerics, Features& seen) {
   for (size_t k = 1; k < trace.passes.size(); ++k) {
     const Graph& before = trace.passes[k - 1].result;
     const auto& [name, after] = trace.passes[k];
-    if (before.nodes != after.nodes) seen.emplace(name);
+    if (before.nodes != after.nodes || before.orders != after.orders) seen.emplace(name);
     if (name == "simplify") add_needed_rules(before, exact_rules(), seen);
     if (name == "relax" && numerics != Numerics::kStrict)
       add_needed_rules(before, rounding_rules(), seen);
@@ -87,6 +87,8 @@ constexpr std::array kSchedules = {"pointwise",
                                    "rows scanned",
                                    "columns in registers",
                                    "columns streamed",
+                                   "columns scanned",
+                                   "and combined by",
                                    "peeled",
                                    "clusters",
                                    "split",

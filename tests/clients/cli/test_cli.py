@@ -80,7 +80,7 @@ def test_numerics_enter_the_key(kfuse, tmp_path):
         kfuse.json("compile", graph, "--numerics", mode)["key"]
         for mode in ("default", "strict", "fast")
     ]
-    assert len(set(keys)) == 3
+    assert keys[0] == keys[2] != keys[1]
     assert kfuse.json("compile", graph)["key"] == keys[0]
     assert "--numerics" in kfuse.error("compile", graph, "--numerics", "loose")
 

@@ -232,9 +232,9 @@ def _error_of_sums(name: str, arguments: _Arguments, result: Tensor) -> float:
     unit = _arithmetic_of(result.dtype).eps
     x = _tensors_in(arguments)[-1]
     if name in _PRODUCTS:
-        return x.size(-2) * unit + _LIBRARY_ERROR
+        return x.shape[-2] * unit + _LIBRARY_ERROR
     if name == "cumsum":
-        return (x.size(int(arguments["dim"])) if x.dim() else 1) * unit
+        return (x.shape[int(arguments["dim"])] if x.dim() else 1) * unit
     return x.numel() // result.numel() * unit * (_ONLINE_FACTOR if name == "mean" else 1)
 
 

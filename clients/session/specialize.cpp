@@ -97,7 +97,7 @@ absl::StatusOr<Sizes> compile_most_general(const v1::Graph& graph, const RunFact
     KFUSE_ASSIGN_OR_RETURN(v1::Graph special, specialize(graph, facts, sizes));
     return compile(std::move(special));
   };
-  const absl::Status general = attempt(Sizes::kHinted);
+  absl::Status general = attempt(Sizes::kHinted);
   if (general.ok()) return Sizes::kHinted;
   // With no server to refuse the general graph, the local cache may still hold the special plan.
   const bool may_be_refused = absl::IsUnimplemented(general) || absl::IsUnavailable(general);

@@ -1,5 +1,7 @@
 #include "compiler/schedule/apply.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <numeric>
 #include <ranges>
 

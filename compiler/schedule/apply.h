@@ -31,7 +31,7 @@ struct Function {
 struct LaunchCode {
   struct Use {
     int buffer;  // Its position among the kernel's buffers, which the scratch buffers follow.
-    DType dtype;
+    DType dtype = DType::kOpaque;
     bool is_written;
   };
 

@@ -13,8 +13,8 @@ const Form* with_paired_halves(const Form& form) {
   });
 }
 
-const Form& form_for(const Pointwise& schedule, const Form& form) {
-  return schedule.pairs_halves ? *with_paired_halves(form) : form;
+const Form* form_for(const Pointwise& schedule, const Form& form) {
+  return schedule.pairs_halves ? with_paired_halves(form) : &form;
 }
 
 }  // namespace
@@ -22,7 +22,7 @@ const Form& form_for(const Pointwise& schedule, const Form& form) {
 Proposals propose_pointwise(const Form& form, const Setting& setting) {
   if (!is_pointwise(form.part())) return {};
   Pointwise best{setting.threads, 1, with_paired_halves(form) != nullptr};
-  const FlatPart& flat = form_for(best, form).flat();
+  const FlatPart& flat = form_for(best, form)->flat();
   best.width = fitting_width(flat, preferred_width(flat));
   Proposals proposals = {best};
   if (setting.wants_near_ties) {
@@ -45,7 +45,7 @@ Work work_of_vectors(const Form& form, int threads, int width) {
 }
 
 Works work_of(const Pointwise& schedule, const Form& form, const Setting&) {
-  return {work_of_vectors(form_for(schedule, form), schedule.threads, schedule.width)};
+  return {work_of_vectors(*form_for(schedule, form), schedule.threads, schedule.width)};
 }
 
 PartCode one_vector_a_thread(const Form& form, int threads, int width, const Pointers& pointers,
@@ -84,7 +84,7 @@ PartCode one_vector_a_thread(const Form& form, int threads, int width, const Poi
 
 PartCodes code_of(const Pointwise& schedule, const Form& form, Pointers& pointers) {
   return one_launch(
-      one_vector_a_thread(form_for(schedule, form), schedule.threads, schedule.width, pointers));
+      one_vector_a_thread(*form_for(schedule, form), schedule.threads, schedule.width, pointers));
 }
 
 }  // namespace kfuse

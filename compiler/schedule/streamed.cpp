@@ -99,19 +99,19 @@ int64_t stash_bytes(const Instruction& load, int64_t length) {
   return divide_up(saturating_mul(length, bytes_of(load.dtype)), kVectorBytes) * kVectorBytes;
 }
 
-Proposals propose_streamed(const Form& plain, const Setting& setting) {
-  if (!only_reduces_rows(plain)) return {};
-  const Form& form = streamed_form(plain, may_go_online(setting));
+Proposals propose_streamed(const Form& form, const Setting& setting) {
+  if (!only_reduces_rows(form)) return {};
+  const Form& streamed = streamed_form(form, may_go_online(setting));
   Proposals proposals;
   std::optional<StreamedRows> split;
-  for (StreamedRows& rows : stream_whole_rows(form, setting)) {
-    rows.is_online = &form != &plain;
+  for (StreamedRows& rows : stream_whole_rows(streamed, setting)) {
+    rows.is_online = &streamed != &form;
     if (!split) split = rows;
-    rows.stashed = loads_to_stash(rows, form, setting);
+    rows.stashed = loads_to_stash(rows, streamed, setting);
     if (!rows.stashed.empty()) rows.stashed_length = setting.lengths.most;
     proposals.emplace_back(rows);
   }
-  if (setting.may_add_launches) propose_splits(*split, form, setting, proposals);
+  if (setting.may_add_launches) propose_splits(*split, streamed, setting, proposals);
   return proposals;
 }
 

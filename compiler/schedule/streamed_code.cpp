@@ -1,4 +1,6 @@
 // The code of rows that each sweep loads again.
+#include <absl/container/flat_hash_set.h>
+
 #include "compiler/schedule/team_writer.h"
 #include "compiler/schedule/teams.h"
 
@@ -190,20 +192,20 @@ class StreamWriter {
 
 }  // namespace
 
-PartCodes code_of(const StreamedRows& schedule, const Form& plain, Pointers& pointers) {
-  const Form& form = streamed_form(plain, schedule.is_online);
-  const FlatPart& flat = form.flat();
-  const std::vector<Sweep>& all = form.sweeps(false).list;
+PartCodes code_of(const StreamedRows& schedule, const Form& form, Pointers& pointers) {
+  const Form& streamed = streamed_form(form, schedule.is_online);
+  const FlatPart& flat = streamed.flat();
+  const std::vector<Sweep>& all = streamed.sweeps(false).list;
   std::map<int, Partials> partials;
   if (schedule.pieces == 1)
-    return one_launch(StreamWriter(schedule, form, 1, partials, pointers).write(all));
+    return one_launch(StreamWriter(schedule, streamed, 1, partials, pointers).write(all));
   const StreamedRows combining = for_combining(schedule);
   PartCodes launches;
   std::vector<Sweep> sweeps;
   for (const Sweep& sweep : all) {
     sweeps.push_back(sweep);
     if (sweep.along.empty()) {
-      launches.push_back(StreamWriter(combining, form, 1, partials, pointers).write(sweeps));
+      launches.push_back(StreamWriter(combining, streamed, 1, partials, pointers).write(sweeps));
       break;
     }
     std::vector<int> reductions = sweep.along;
@@ -215,12 +217,12 @@ PartCodes code_of(const StreamedRows& schedule, const Form& plain, Pointers& poi
           pointers.add_scratch(x.dtype, flat.row_count * schedule.pieces * accumulator_words(x))};
     }
     launches.push_back(
-        StreamWriter(schedule, form, schedule.pieces, partials, pointers).write(sweeps));
+        StreamWriter(schedule, streamed, schedule.pieces, partials, pointers).write(sweeps));
     if (needs_combining_launch(schedule, all, sweep)) {
       for (const int k : reductions)
         partials[k].combined = pointers.add_scratch(flat.body[k].dtype, flat.row_count);
       launches.push_back(
-          StreamWriter(combining, form, 1, partials, pointers).write_combination(sweep));
+          StreamWriter(combining, streamed, 1, partials, pointers).write_combination(sweep));
     }
     // The later launches need only its reductions, and what those are combined with.
     std::erase_if(sweeps.back().before,

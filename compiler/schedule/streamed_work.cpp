@@ -128,8 +128,8 @@ class StreamCounter {
 
 }  // namespace
 
-Works work_of(const StreamedRows& schedule, const Form& plain, const Setting& setting) {
-  StreamCounter counter(schedule, streamed_form(plain, schedule.is_online), setting);
+Works work_of(const StreamedRows& schedule, const Form& form, const Setting& setting) {
+  StreamCounter counter(schedule, streamed_form(form, schedule.is_online), setting);
   return schedule.pieces == 1 ? Works{std::move(counter).whole()} : std::move(counter).split();
 }
 

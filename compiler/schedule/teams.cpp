@@ -99,7 +99,7 @@ int count_pieces(const Team& team, Cut cut, const Form& form, const Setting& set
 const Form& streamed_form(const Form& form, bool is_online) {
   const Form* online =
       is_online ? form.rewritten("online", [&] { return go_online(form.flat()); }) : nullptr;
-  return online != nullptr ? *online : form;
+  return *(online != nullptr ? online : &form);
 }
 
 std::vector<int> find_repeated_loads(const Form& streamed) {

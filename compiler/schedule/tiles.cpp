@@ -77,36 +77,38 @@ Proposals propose_tiles(const Form& form, const Setting& setting) {
   return {};
 }
 
-Works work_of(const Tiles& schedule, const Form& plain, const Setting&) {
-  const Form& form = *as_transposing(plain);
-  const FlatPart& flat = form.flat();
-  const Sweep& sweep = form.sweeps(false).list.front();
+Works work_of(const Tiles& schedule, const Form& form, const Setting&) {
+  const Form& transposing = *as_transposing(form);
+  const FlatPart& flat = transposing.flat();
+  const Sweep& sweep = transposing.sweeps(false).list.front();
   const int64_t length = likely(flat.row_length);
   const int side = side_of(schedule);
   const int vectors_a_side = side / schedule.width;
-  WorkCounter counter(form, length);
+  WorkCounter counter(transposing, length);
   counter.add_along({schedule.width, Cut::Kind::kAcross}, flat.crossing, vectors_a_side);
   std::vector<int> others = sweep.before;
   std::ranges::set_difference(sweep.along, flat.crossing, std::back_inserter(others));
   counter.add_along({schedule.width}, others, kWarpSize / vectors_a_side);
   const double blocks = static_cast<double>(divide_up(likely(flat.row_count), side)) *
                         static_cast<double>(divide_up(length, side));
-  Work work = counter.take(blocks, schedule.threads, schedule.width * form.sweeps(false).words, 2);
-  work.shared_bytes = shared_bytes_of(schedule, plain);
+  Work work =
+      counter.take(blocks, schedule.threads, schedule.width * transposing.sweeps(false).words, 2);
+  work.shared_bytes = shared_bytes_of(schedule, form);
   return {work};
 }
 
-PartCodes code_of(const Tiles& schedule, const Form& plain, Pointers& pointers) {
+PartCodes code_of(const Tiles& schedule, const Form& form, Pointers& pointers) {
   using code::constant;
   using code::Expression;
   using code::sequence;
-  const Form& form = *as_transposing(plain);
-  const FlatPart& flat = form.flat();
-  const Sweeps& sweeps = form.sweeps(false);
+  const Form& transposing = *as_transposing(form);
+  const FlatPart& flat = transposing.flat();
+  const Sweeps& sweeps = transposing.sweeps(false);
   const int side = side_of(schedule);
   const int width = schedule.width;
-  const VectorWriter across(form.cut({width, Cut::Kind::kAcross}).vectors, sweeps, pointers, {});
-  VectorWriter along(form.cut({width}).vectors, sweeps, pointers, {});
+  const VectorWriter across(transposing.cut({width, Cut::Kind::kAcross}).vectors, sweeps, pointers,
+                            {});
+  VectorWriter along(transposing.cut({width}).vectors, sweeps, pointers, {});
 
   const auto known = [](const char* name, Expression value) {
     return code::Declaration{code::Declaration::Kind::kCompileTime, "int", name, std::move(value)};
@@ -145,7 +147,7 @@ PartCodes code_of(const Tiles& schedule, const Form& plain, Pointers& pointers) 
                      .threads = schedule.threads,
                      .blocks = ceil_div(flat.row_count, side) * ceil_div(flat.row_length, side),
                      .extents = {flat.row_count, flat.row_length},
-                     .safe_overwrites = find_safe_overwrites(form.cut({width}), sweeps.list,
+                     .safe_overwrites = find_safe_overwrites(transposing.cut({width}), sweeps.list,
                                                              {.shared_loads = flat.crossing})});
 }
 

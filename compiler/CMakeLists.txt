@@ -32,12 +32,13 @@ kfuse_library(kfuse_dispatch
 kfuse_library(kfuse_schedule
   SOURCES schedule/apply.cpp schedule/candidates.cpp schedule/code.cpp schedule/crossed.cpp
           schedule/describe.cpp schedule/divisions.cpp schedule/flatten.cpp schedule/form.cpp
-          schedule/limits.cpp schedule/overwrites.cpp schedule/parameters.cpp schedule/pointwise.cpp
-          schedule/resident.cpp schedule/rewrites.cpp schedule/scanned.cpp schedule/scatter.cpp
-          schedule/streamed.cpp schedule/streamed_code.cpp schedule/streamed_work.cpp
-          schedule/sweeps.cpp
-          schedule/team_counter.cpp schedule/team_writer.cpp schedule/teams.cpp schedule/tiles.cpp
-          schedule/transfers.cpp schedule/vector_writer.cpp schedule/vectorize.cpp
+          schedule/limits.cpp schedule/loop_facts.cpp schedule/overwrites.cpp schedule/packs.cpp
+          schedule/parameters.cpp schedule/patch_shapes.cpp schedule/patches.cpp
+          schedule/pointwise.cpp schedule/resident.cpp schedule/rewrites.cpp schedule/scanned.cpp
+          schedule/scatter.cpp schedule/streamed.cpp schedule/streamed_code.cpp
+          schedule/streamed_work.cpp schedule/sweeps.cpp schedule/team_counter.cpp
+          schedule/team_writer.cpp schedule/teams.cpp schedule/tiles.cpp schedule/transfers.cpp
+          schedule/unroll.cpp schedule/vector_writer.cpp schedule/vectorize.cpp
           schedule/work_counter.cpp
   PUBLIC kfuse_cost)
 

@@ -15,6 +15,15 @@ bool needs_own_launch(const Part& part) {
   });
 }
 
+// An operand that is broadcast along a padded axis is there in the padding too. Unguarded, it is
+// loaded once for all the taps of a window.
+bool needs_guard(const Instruction& load, const KernelBuffer& buffer) {
+  return (load.index.variables() & variables_of(load.guard)) != 0 ||
+         load.index.variables() >> kFirstSubscript != 0 || !buffer.is_dense ||
+         !provably_nonnegative(load.index) ||
+         !provably_nonnegative(buffer.elements - 1 - load.index);
+}
+
 class Lowering {
  public:
   Lowering(const Pattern& pattern, Kernel& kernel)
@@ -139,10 +148,9 @@ class Lowering {
     const Layout layout = layout_of(graph_, id);
     const auto [buffer, is_new] = buffers_.emplace(id, static_cast<int>(buffers_.size()));
     if (is_new) {
-      const bool is_written = kind == Kind::kStore;
-      kernel_.buffers.push_back({id, dtype, layout.alignment, is_written,
-                                 is_written && !is_dense(graph_[id].type.shape, layout.strides),
-                                 volume(graph_[id].type.shape)});
+      const Shape& shape = graph_[id].type.shape;
+      kernel_.buffers.push_back({id, dtype, layout.alignment, kind == Kind::kStore,
+                                 is_dense(shape, layout.strides), volume(shape)});
     } else if (kind == Kind::kStore || kernel_.buffers[buffer->second].is_written) {
       return invalid_argument("%{} is written, and also read or written elsewhere in the kernel",
                               id);
@@ -221,6 +229,8 @@ class Lowering {
     const auto nest = pattern_.nests().find(node);
     if (nest == pattern_.nests().end()) {
       KFUSE_ASSIGN_OR_RETURN(Instruction load, access(Kind::kLoad, element));
+      if (!load.guard.empty() && !needs_guard(load, kernel_.buffers[load.buffer]))
+        load.guard.clear();
       return emit(std::move(load));
     }
     if (!is_in_step(pattern_.site_of(element), pattern_.site_of(nest->second),

@@ -6,13 +6,6 @@
 #include "support/status.h"
 
 namespace kfuse {
-namespace {
-
-Expr subscript_variable(size_t id, const Expr& bound) {
-  return Expr::variable(static_cast<int>(id), max(bound, 1));
-}
-
-}  // namespace
 
 Expr reduced_length(const Graph& graph, const Node& reduction) {
   Expr length = 1;

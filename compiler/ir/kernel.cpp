@@ -82,6 +82,12 @@ std::vector<Instruction> keep_only(std::vector<Instruction> body, std::vector<bo
   return kept;
 }
 
+int KernelBuffer::widest_whole_vector() const {
+  int width = is_dense ? widest_vector() : 1;
+  while (!exact_div(elements, width)) width /= 2;
+  return width;
+}
+
 PartForm::PartForm(const Part& part, std::span<const KernelBuffer> buffers)
     : loops(part.loops), body(part.body) {
   std::vector<int> used;
@@ -90,7 +96,8 @@ PartForm::PartForm(const Part& part, std::span<const KernelBuffer> buffers)
     const auto number = std::ranges::find(used, x.buffer) - used.begin();
     if (number == std::ssize(used)) {
       used.push_back(x.buffer);
-      alignments.push_back(buffers[x.buffer].alignment);
+      vectors.emplace_back(buffers[x.buffer].widest_vector(),
+                           buffers[x.buffer].widest_whole_vector());
     }
     x.buffer = static_cast<int>(number);
   }

@@ -20,6 +20,11 @@ struct Loops {
   bool operator==(const Loops&) const = default;
 };
 
+// The variable that a subscript gives. Into an empty axis it is 0.
+inline Expr subscript_variable(size_t id, const Expr& bound) {
+  return Expr::variable(static_cast<int>(id), max(bound, 1));
+}
+
 // Holds where all of its expressions are at least 0.
 using Guard = std::vector<Expr>;
 
@@ -109,9 +114,16 @@ struct KernelBuffer {
   DType dtype;
   int alignment;
   bool is_written;
-  bool is_written_with_gaps = false;
+  bool is_dense;  // Its elements have no gaps between them, and do not overlap.
   Expr elements;
 
+  // The most elements that one access can move,
+  int widest_vector() const {
+    return std::max(std::min(alignment, kVectorBytes) / bytes_of(dtype), 1);
+  }
+  // and the most of which it holds a whole number, so that one may be loaded for any of its
+  // elements.
+  int widest_whole_vector() const;
   bool operator==(const KernelBuffer&) const = default;
 };
 
@@ -135,8 +147,8 @@ struct PartForm {
   PartForm(const Part& part, std::span<const KernelBuffer> buffers);
 
   Loops loops;
-  std::vector<Instruction> body;  // Buffers are numbered in order of first use.
-  std::vector<int> alignments;
+  std::vector<Instruction> body;             // Buffers are numbered in order of first use.
+  std::vector<std::pair<int, int>> vectors;  // Each buffer's widest, and its widest whole one.
 
   bool operator==(const PartForm&) const = default;
   template <typename H>

@@ -10,7 +10,7 @@ namespace {
 // In order of preference: a later one's candidate is chosen only if it is clearly faster.
 constexpr std::array kProposers = {propose_tiles,   propose_pointwise, propose_scatter,
                                    propose_scanned, propose_resident,  propose_streamed,
-                                   propose_crossed};
+                                   propose_crossed, propose_patches};
 
 int threads_of(const PartSchedule& schedule) {
   return std::visit(

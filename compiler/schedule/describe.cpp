@@ -32,6 +32,10 @@ std::string describe(const Tiles& x) {
   return in_vectors(fmt::format("tiles of {0} by {0}", side_of(x)), x.width, x.threads);
 }
 
+std::string describe(const Patches& x) {
+  return fmt::format("patches of {}, {} threads a block", fmt::join(x.shape, " by "), x.threads);
+}
+
 std::string describe(const Scatter& x) {
   constexpr std::array kNames = {"scatter by stores", "scatter by atomics", "scatter in order"};
   return in_vectors(kNames[static_cast<int>(x.method)], x.width, x.threads);

@@ -1,27 +1,12 @@
 #include "compiler/schedule/flatten.h"
 
 #include <algorithm>
-#include <array>
 
 #include "compiler/ir/saturating.h"
+#include "compiler/schedule/loop_facts.h"
 
 namespace kfuse {
 namespace {
-
-// For each instruction, the loops on which its value, or else the place that it accesses, depends.
-std::vector<uint64_t> find_dependences(const Part& part) {
-  using enum Instruction::Kind;
-  std::vector<uint64_t> found;
-  for (const Instruction& x : part.body) {
-    uint64_t loops =
-        (x.accesses_memory() ? x.index.variables() : x.variables()) & all_loops_of(part);
-    for (size_t k = x.kind == kStore ? 1 : 0; k < x.operands.size(); ++k) {
-      loops |= found[x.operands[k]];
-    }
-    found.push_back(x.kind == kReduce ? loops & ~part.loops.reduced : loops);
-  }
-  return found;
-}
 
 // Among equals a store leads, since a partly written sector costs more than a partly read one.
 int find_leader(const Part& part, std::span<const uint64_t> dependences) {
@@ -43,30 +28,6 @@ int find_leader(const Part& part, std::span<const uint64_t> dependences) {
     }
   }
   return leader;
-}
-
-// How far an access moves in one iteration of each loop, at typical sizes.
-Strides typical_strides(const Expr& index, size_t loop_count) {
-  std::array<int64_t, 64> at{};
-  const int64_t origin = estimate_index(index, at);
-  Strides strides;
-  for (size_t loop = 0; loop < loop_count; ++loop) {
-    at[loop] = 1;
-    strides.emplace_back(saturating_add(estimate_index(index, at), -origin));
-    at[loop] = 0;
-  }
-  return strides;
-}
-
-// The loops, but for those in `taken`, along which an access is contiguous.
-uint64_t contiguous_loops(const Strides& strides, const Shape& extents, uint64_t taken) {
-  uint64_t run = 0;
-  for (int64_t length = 1;;) {
-    const auto loop = static_cast<int>(std::ranges::find(strides, length) - strides.begin());
-    if (loop == std::ssize(strides) || has_variable(taken | run, loop)) return run;
-    run |= uint64_t{1} << loop;
-    length = saturating_mul(length, estimate(extents[loop]));
-  }
 }
 
 bool is_strided(const Loops& loops, std::span<const int> order) {

@@ -17,10 +17,6 @@ inline constexpr int kElementVariable = 2;  // Within the vector.
 inline constexpr int kHeadVariable = 3;
 inline constexpr int kCountVariable = 4;
 
-inline uint64_t all_loops_of(const Part& part) {
-  return (uint64_t{1} << part.loops.extents.size()) - 1;
-}
-
 // A part's instructions with just two loops, over rows and over the elements of one. A part with no
 // reduction is one long row. The loops were ordered to walk the largest tensor in sequence.
 struct FlatPart {

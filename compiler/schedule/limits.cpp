@@ -1,7 +1,6 @@
 #include "compiler/schedule/limits.h"
 
 #include "compiler/cost/target.h"
-#include "compiler/ir/graph.h"
 #include "support/status.h"
 
 namespace kfuse {
@@ -14,8 +13,6 @@ constexpr int kMaxKernelAccesses = 256;
 // Within a part, each also takes registers.
 constexpr int kMaxPartAccesses = 64;
 constexpr int kMaxReductions = kMaxStaticSharedBytes / kSharedBytesPerReduction;
-// Variables are bits of a 64-bit mask.
-constexpr int kMaxSubscripts = 64 - kFirstSubscript;
 
 absl::Status at_most(int count, int limit, std::string_view what) {
   if (count <= limit) return absl::OkStatus();

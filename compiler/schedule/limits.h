@@ -3,8 +3,7 @@
 
 #include <absl/status/status.h>
 
-#include "compiler/ir/expr.h"
-#include "compiler/ir/primitive.h"
+#include "compiler/ir/graph.h"
 
 namespace kfuse {
 
@@ -17,6 +16,9 @@ inline int weight_of_reduction(Primitive combiner, DType dtype) {
 
 // A kernel's buffers and symbols, beside the status word, in the 4 KiB that every GPU allows.
 inline constexpr int kMaxParameters = 511;
+
+// Variables are bits of a 64-bit mask.
+inline constexpr int kMaxSubscripts = 64 - kFirstSubscript;
 
 struct KernelSize {
   int operations = 0;

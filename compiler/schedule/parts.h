@@ -48,6 +48,7 @@ struct Setting {
 using Proposals = std::vector<PartSchedule>;
 Proposals propose_tiles(const Form& form, const Setting& setting);
 Proposals propose_pointwise(const Form& form, const Setting& setting);
+Proposals propose_patches(const Form& form, const Setting& setting);
 Proposals propose_scatter(const Form& form, const Setting& setting);
 Proposals propose_scanned(const Form& form, const Setting& setting);
 Proposals propose_resident(const Form& form, const Setting& setting);
@@ -62,6 +63,7 @@ PartSchedule choose_for_part(const Form& form, const Setting& setting);
 using Works = absl::InlinedVector<Work, 2>;
 Works work_of(const Pointwise& schedule, const Form& form, const Setting& setting);
 Works work_of(const Tiles& schedule, const Form& form, const Setting& setting);
+Works work_of(const Patches& schedule, const Form& form, const Setting& setting);
 Works work_of(const Scatter& schedule, const Form& form, const Setting& setting);
 Works work_of(const ResidentRows& schedule, const Form& form, const Setting& setting);
 Works work_of(const StreamedRows& schedule, const Form& form, const Setting& setting);
@@ -117,6 +119,7 @@ class Pointers {
 using PartCodes = std::vector<PartCode>;
 PartCodes code_of(const Pointwise& schedule, const Form& form, Pointers& pointers);
 PartCodes code_of(const Tiles& schedule, const Form& form, Pointers& pointers);
+PartCodes code_of(const Patches& schedule, const Form& form, Pointers& pointers);
 PartCodes code_of(const Scatter& schedule, const Form& form, Pointers& pointers);
 PartCodes code_of(const ResidentRows& schedule, const Form& form, Pointers& pointers);
 PartCodes code_of(const StreamedRows& schedule, const Form& form, Pointers& pointers);
@@ -131,6 +134,8 @@ inline PartCodes one_launch(PartCode code) {
 
 // What several kinds share.
 
+// Runs the body in `count` threads, which find their numbers in the Index `vector`.
+PartCode for_each_thread(const Expr& count, int threads, code::Block body);
 // The work and the code of a Pointwise schedule, for a form that is already rewritten.
 Work work_of_vectors(const Form& form, int threads, int width);
 PartCode one_vector_a_thread(const Form& form, int threads, int width, const Pointers& pointers,

@@ -48,38 +48,44 @@ Works work_of(const Pointwise& schedule, const Form& form, const Setting&) {
   return {work_of_vectors(*form_for(schedule, form), schedule.threads, schedule.width)};
 }
 
+PartCode for_each_thread(const Expr& count, int threads, code::Block body) {
+  using code::Expression;
+  // Then only the grid tells the count, and kernels that differ in nothing else share a binary.
+  const bool fills_last_block = exact_div(count, threads).has_value();
+  if (!fills_last_block)
+    body = code::only_where({Expression("vector") < code::index(count)}, std::move(body));
+  const Expression position = Expression("block") * threads + Expression("Index")("threadIdx.x");
+  return {.body = code::sequence(code::constant("Index", "vector", position), std::move(body)),
+          .threads = threads,
+          .blocks = ceil_div(count, threads),
+          .extents = {count}};
+}
+
 PartCode one_vector_a_thread(const Form& form, int threads, int width, const Pointers& pointers,
                              bool is_atomic) {
-  using code::Expression;
   const CutRows& rows = form.cut({width});
   const Sweeps& sweeps = form.sweeps(false);
   const auto run = [&](const VectorCode& vectors) {
     return VectorWriter(vectors, sweeps, pointers, {.is_atomic = is_atomic})
         .whole_sweep(sweeps.list.front());
   };
-  const Expression vector = "vector";
-  const Expression vectors = code::index(rows.vectors.count);
-  code::Block body = code::sequence(code::constant(
-      "Index", "vector", Expression("block") * threads + Expression("Index")("threadIdx.x")));
-  // Then only the grid tells the count, and kernels that differ in nothing else share a binary.
-  const bool fills_last_block = !rows.rest && exact_div(rows.vectors.count, threads);
-  body += fills_last_block ? run(rows.vectors)
-                           : code::only_where({vector < vectors}, run(rows.vectors));
+  code::Block body = run(rows.vectors);
+  Expr busy_threads = rows.vectors.count;
   if (rows.rest) {
-    const code::Condition is_left_over = {vector >= 0, vector < code::index(rows.rest->count)};
-    body += code::sequence(
-        code::Comment{"The elements after the last whole vector, one a thread."},
-        code::constant("Index", "left_over", vector - vectors),
-        code::scoped(code::sequence(code::constant("Index", "vector", "left_over"),
-                                    code::only_where(is_left_over, run(*rows.rest)))));
+    const code::Expression vector = "vector";
+    const code::Expression vectors = code::index(rows.vectors.count);
+    code::Block rest =
+        code::sequence(code::Comment{"The elements after the last whole vector, one a thread."},
+                       code::constant("Index", "left_over", vector - vectors),
+                       code::scoped(code::sequence(code::constant("Index", "vector", "left_over"),
+                                                   run(*rows.rest))));
+    body = code::sequence(code::Branch{vector < vectors, std::move(body), std::move(rest)});
+    busy_threads += rows.rest->count;
   }
-  const Expr busy_threads = rows.vectors.count + (rows.rest ? rows.rest->count : 0);
-  return {.body = std::move(body),
-          .threads = threads,
-          .blocks = ceil_div(busy_threads, threads),
-          .extents = {busy_threads},
-          .safe_overwrites = find_safe_overwrites(
-              rows, sweeps.list, {.has_one_thread = busy_threads == 1 && width == 1})};
+  PartCode part = for_each_thread(busy_threads, threads, std::move(body));
+  part.safe_overwrites =
+      find_safe_overwrites(rows, sweeps.list, {.has_one_thread = busy_threads == 1 && width == 1});
+  return part;
 }
 
 PartCodes code_of(const Pointwise& schedule, const Form& form, Pointers& pointers) {

@@ -1,9 +1,10 @@
 #include "compiler/schedule/rewrites.h"
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
+
+#include "compiler/schedule/unroll.h"
 
 namespace kfuse {
 namespace {
@@ -29,16 +30,6 @@ bool loads_a_tensor_twice(const Part& part) {
   return std::ranges::any_of(part.body, [&](const Instruction& x) {
     return x.kind == kLoad && !loaded.insert(x.buffer).second;
   });
-}
-
-// The operand that a select takes, if its test is decided.
-std::optional<int> decided_choice(const Instruction& x, std::span<const Instruction> body) {
-  if (x.kind != kApply || x.primitive != Primitive::kSelect) return std::nullopt;
-  const Instruction& test = body[x.operands[0]];
-  if (test.kind != kTest) return std::nullopt;
-  if (provably_nonnegative(test.index)) return x.operands[1];
-  if (provably_nonnegative(-1 - test.index)) return x.operands[2];
-  return std::nullopt;
 }
 
 int count_users(const FlatPart& flat, int k) {
@@ -125,31 +116,13 @@ std::optional<Part> pair_halves(const Part& part) {
   const std::optional<int> loop = find_halved_loop(part);
   if (!loop || !loads_a_tensor_twice(part)) return std::nullopt;
 
-  Part paired{part.loops};
-  const Expr half = paired.loops.extents[*loop] = floor_div(part.loops.extents[*loop], 2);
-  absl::flat_hash_map<Instruction, int> numbers;
-  for (const Expr& start : {Expr(0), half}) {
-    Coordinates variables = axis_variables(paired.loops.extents);
-    variables[*loop] += start;
-    Substitution shifted(std::move(variables));
-    std::vector<int> values;
-    for (const Instruction& original : part.body) {
-      Instruction x = shifted(original);
-      std::erase_if(x.guard, provably_nonnegative);
-      for (int& operand : x.operands) operand = values[operand];
-      if (const std::optional<int> choice = decided_choice(x, paired.body)) {
-        values.push_back(*choice);
-        continue;
-      }
-      const auto [entry, is_new] = numbers.emplace(x, static_cast<int>(paired.body.size()));
-      if (is_new) paired.body.push_back(std::move(x));
-      values.push_back(entry->second);
-    }
-  }
-  std::vector<bool> is_store(paired.body.size());
-  for (size_t k = 0; k < is_store.size(); ++k) is_store[k] = paired.body[k].kind == kStore;
-  paired.body = keep_only(std::move(paired.body), std::move(is_store));
-  return paired;
+  std::vector<UnrolledLoop> loops;
+  for (int k = 0; k < std::ssize(part.loops.extents); ++k)
+    loops.push_back(neighbours_of(part.loops, k, 1));
+  const Expr half = floor_div(part.loops.extents[*loop], 2);
+  const Expr low = Expr::variable(*loop, half);
+  loops[*loop] = {half, {low, low + half}};
+  return unroll(part, loops);
 }
 
 std::optional<FlatPart> go_online(FlatPart flat) {

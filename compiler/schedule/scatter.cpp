@@ -1,4 +1,5 @@
 // The schedule of a part that scatters.
+#include "compiler/schedule/loop_facts.h"
 #include "compiler/schedule/parts.h"
 
 namespace kfuse {

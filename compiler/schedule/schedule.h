@@ -50,6 +50,15 @@ struct Tiles {
   int width;
 };
 
+// A thread takes so many neighbouring iterations of each loop, and all of a reduced one. Its code
+// is unrolled, so the iterations share what they have in common, and accesses that lie side by side
+// move as vectors. It suits windows, short rows and strided accesses.
+using PatchShape = std::vector<int>;
+struct Patches {
+  int threads;
+  PatchShape shape;
+};
+
 struct Scatter {
   enum class Method : uint8_t {
     kStores,
@@ -107,8 +116,8 @@ struct CrossedRows {
   std::variant<ResidentRows, StreamedRows> over;
 };
 
-using PartSchedule =
-    std::variant<Pointwise, Tiles, Scatter, ResidentRows, StreamedRows, ScannedRows, CrossedRows>;
+using PartSchedule = std::variant<Pointwise, Tiles, Patches, Scatter, ResidentRows, StreamedRows,
+                                  ScannedRows, CrossedRows>;
 
 struct Schedule {
   struct Variant {

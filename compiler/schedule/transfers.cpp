@@ -23,7 +23,7 @@ bool is_bit_cast(const Instruction& x) {
 // A store writes all the elements of its buffer, so its own index needs no look.
 std::optional<Transfer> as_transfer(const Instruction& store, const Part& part,
                                     std::span<const KernelBuffer> buffers) {
-  if (buffers[store.buffer].is_written_with_gaps) return std::nullopt;
+  if (!buffers[store.buffer].is_dense) return std::nullopt;
   int source = store.operands[0];
   while (is_bit_cast(part.body[source])) source = part.body[source].operands[0];
   const Instruction& value = part.body[source];

@@ -182,6 +182,28 @@ Block VectorWriter::for_each_element(Block body) const {
   return code_.width == 1 ? std::move(body) : code::unrolled("e", code_.width, std::move(body));
 }
 
+code::Statement VectorWriter::load_pack(const Pack& pack) {
+  const int first = pack.members.front().instruction;
+  const std::string name = numbered("pack", first);
+  for (const auto& [k, element] : pack.members) replace_load(k, Expression(name)[element]);
+  const Expression vector = Expression("Vector").of(type(first), pack.width);
+  const Expression source =
+      code::address_of(pointers_.to(at(first).buffer, false)[index(pack.index)]);
+  return code::constant(vector, name,
+                        guarded(first, Expression("load").of(pack.width)(source), vector));
+}
+
+Block VectorWriter::store_pack(const Pack& pack) const {
+  const int first = pack.members.front().instruction;
+  const std::string name = numbered("pack", first);
+  Block block =
+      code::sequence(code::variable(Expression("Vector").of(type(first), pack.width), name));
+  for (const auto& [k, element] : pack.members)
+    block += Assignment{Expression(name)[element], value(at(k).operands[0])};
+  block += code::Effect{Expression("store").of(pack.width)(code::address_of(element(first)), name)};
+  return code::only_where(condition_of(first), std::move(block));
+}
+
 Expression VectorWriter::hoisted_expression(int k) const {
   if (!is_contiguous(k) || replaced_.contains(k)) return expression(k);
   return guarded(k, mover("load", code_.placements[k].width)(code::address_of(element(k))),

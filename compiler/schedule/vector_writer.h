@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "compiler/schedule/divisions.h"
+#include "compiler/schedule/packs.h"
 #include "compiler/schedule/parts.h"
 
 namespace kfuse {
@@ -46,6 +47,11 @@ class VectorWriter {
   code::Block computations(std::span<const int> instructions, Accumulators accumulators) const;
   code::Block computations(std::span<const int> instructions) const;
   code::Block for_each_element(code::Block body) const;
+
+  // Loads the pack, from which its members then take their values.
+  code::Statement load_pack(const Pack& pack);
+  // Takes the place of its members, once their values are computed.
+  code::Block store_pack(const Pack& pack) const;
 
   // From now on the load gives this, and does not touch its buffer.
   void replace_load(int load, code::Expression value) { replaced_.emplace(load, std::move(value)); }

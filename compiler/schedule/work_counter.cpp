@@ -46,7 +46,7 @@ std::vector<SampledWarp> sample_warps(const Walk& walk, double down, double acro
 // How many times an instruction runs for one vector.
 int repeats_of(const VectorCode& code, int k) {
   const Placement& placement = code.placements[k];
-  if (placement.kind == Placement::kContiguous) return code.width / placement.width;
+  if (placement.kind == Placement::kContiguous) return std::max(code.width / placement.width, 1);
   const bool runs_once =
       placement.kind == Placement::kPerVector || (placement.is_per_row && !code.is_columnwise);
   return runs_once ? 1 : code.width;

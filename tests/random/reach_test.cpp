@@ -81,6 +81,7 @@ void add_features(const Trace& trace, Numerics numerics, Features& seen) {
 // As to_string(Schedule) words them.
 constexpr std::array kSchedules = {"pointwise",
                                    "tiles",
+                                   "patches",
                                    "rows in registers",
                                    "rows in shared memory",
                                    "rows streamed",

@@ -1,0 +1,46 @@
+#include "compiler/schedule/loop_facts.h"
+
+#include <algorithm>
+#include <array>
+
+#include "compiler/ir/saturating.h"
+
+namespace kfuse {
+
+std::vector<uint64_t> find_dependences(const Part& part) {
+  using enum Instruction::Kind;
+  std::vector<uint64_t> found;
+  for (const Instruction& x : part.body) {
+    uint64_t loops =
+        (x.accesses_memory() ? x.index.variables() : x.variables()) & all_loops_of(part);
+    for (size_t k = x.kind == kStore ? 1 : 0; k < x.operands.size(); ++k) {
+      loops |= found[x.operands[k]];
+    }
+    found.push_back(x.kind == kReduce ? loops & ~part.loops.reduced : loops);
+  }
+  return found;
+}
+
+Strides typical_strides(const Expr& index, size_t loop_count) {
+  std::array<int64_t, 64> at{};
+  const int64_t origin = estimate_index(index, at);
+  Strides strides;
+  for (size_t loop = 0; loop < loop_count; ++loop) {
+    at[loop] = 1;
+    strides.emplace_back(saturating_add(estimate_index(index, at), -origin));
+    at[loop] = 0;
+  }
+  return strides;
+}
+
+uint64_t contiguous_loops(const Strides& strides, const Shape& extents, uint64_t taken) {
+  uint64_t run = 0;
+  for (int64_t length = 1;;) {
+    const auto loop = static_cast<int>(std::ranges::find(strides, length) - strides.begin());
+    if (loop == std::ssize(strides) || has_variable(taken | run, loop)) return run;
+    run |= uint64_t{1} << loop;
+    length = saturating_mul(length, estimate(extents[loop]));
+  }
+}
+
+}  // namespace kfuse

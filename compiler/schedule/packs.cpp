@@ -1,0 +1,73 @@
+#include "compiler/schedule/packs.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <map>
+
+#include "compiler/ir/saturating.h"
+
+namespace kfuse {
+namespace {
+
+// Accesses whose indices differ only in their constant terms.
+struct Neighbours {
+  Expr base;
+  const KernelBuffer* buffer;
+  std::map<int64_t, int> by_offset;
+};
+
+std::vector<Neighbours> find_neighbours(const VectorCode& code, std::span<const int> instructions,
+                                        std::span<const KernelBuffer> buffers) {
+  std::vector<Neighbours> all;
+  absl::flat_hash_map<std::tuple<int, Expr, Guard>, size_t> positions;
+  for (const int k : instructions) {
+    const Instruction& x = code.body[k];
+    if (!x.accesses_memory() || x.variables() >> kFirstSubscript != 0) continue;
+    const Expr base = x.index - x.index.constant_term();
+    const auto [entry, is_new] = positions.try_emplace({x.buffer, base, x.guard}, all.size());
+    if (is_new) all.push_back({base, &buffers[x.buffer]});
+    all[entry->second].by_offset.emplace(x.index.constant_term(), k);
+  }
+  return all;
+}
+
+// Packs those within `width` elements from `start`: as one vector, or else as each half of it can.
+void pack(const Neighbours& neighbours, int64_t start, int width, std::vector<Pack>& packs) {
+  Pack whole{neighbours.base + start, width};
+  for (auto each = neighbours.by_offset.lower_bound(start);
+       each != neighbours.by_offset.end() && each->first < start + width; ++each) {
+    whole.members.push_back({each->second, static_cast<int>(each->first - start)});
+  }
+  if (whole.members.size() < 2) return;
+  const int half = width / 2;
+  const int last = whole.members.back().element;
+  const KernelBuffer& buffer = *neighbours.buffer;
+  const bool may_move_all = buffer.is_written
+                                ? std::ssize(whole.members) == width
+                                : last == width - 1 || width <= buffer.widest_whole_vector();
+  if (may_move_all && whole.members.front().element < half && last >= half) {
+    packs.push_back(std::move(whole));
+    return;
+  }
+  pack(neighbours, start, half, packs);
+  pack(neighbours, start + half, half, packs);
+}
+
+}  // namespace
+
+std::vector<Pack> find_packs(const VectorCode& code, std::span<const int> instructions,
+                             std::span<const KernelBuffer> buffers) {
+  std::vector<Pack> packs;
+  for (const Neighbours& neighbours : find_neighbours(code, instructions, buffers)) {
+    int width = neighbours.buffer->widest_vector();
+    while (!exact_div(neighbours.base, width)) width /= 2;
+    for (auto next = neighbours.by_offset.begin(); next != neighbours.by_offset.end();) {
+      const int64_t start = floor_quotient(next->first, width) * width;
+      pack(neighbours, start, width, packs);
+      next = neighbours.by_offset.lower_bound(start + width);
+    }
+  }
+  return packs;
+}
+
+}  // namespace kfuse

@@ -1,0 +1,28 @@
+// Unrolls a part's loops, so that one iteration does the work of several.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "compiler/ir/kernel.h"
+
+namespace kfuse {
+
+// What one iteration covers of a loop, which then has `extent`. Each value is one for the loop's
+// old variable, in terms of its new one.
+struct UnrolledLoop {
+  Expr extent;
+  std::vector<Expr> values;
+};
+
+// So many neighbouring iterations at once. `factor` divides the extent.
+UnrolledLoop neighbours_of(const Loops& loops, int loop, int factor);
+
+// The part with a copy of its body for each combination of the loops' values. Tests that are then
+// decided go, and what the copies have in common is computed once. All the stores come last.
+//
+// The reduced loops are unrolled whole, so the result is pointwise. The part has no scan, no
+// scatter, no mean and no reduction over its rows, and the copies of its subscripts fit one part.
+Part unroll(const Part& part, std::span<const UnrolledLoop> loops);
+
+}  // namespace kfuse

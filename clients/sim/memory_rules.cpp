@@ -1,5 +1,5 @@
 // Loads, stores and atomics. Each access takes effect at once and for every thread, so cache hints
-// and fences have nothing to do.
+// and orderings have nothing to do.
 
 #include <algorithm>
 #include <cstring>
@@ -197,12 +197,6 @@ void decode_atomic(Decoder& decoder) {
   decoder.emit(update->second, slots, mode).pointer = pointer;
 }
 
-void decode_fence(Decoder& decoder) {
-  take_ordering(decoder);
-  decoder.take("gl");
-  decoder.emit([](Warp&, const Instruction&, Mask) {}, {});
-}
-
 // Operands: the result, the address of shared memory, the rank of the block to find it in.
 void map_to_rank(Warp& warp, const Instruction& instruction, Mask lanes) {
   const Kernel& kernel = warp.launch().kernel;
@@ -237,9 +231,8 @@ void decode_map_address(Decoder& decoder) {
 }
 
 constexpr Rule kMemoryRules[] = {
-    {"ld", decode_load},     {"ldu", decode_load},         {"st", decode_store},
-    {"atom", decode_atomic}, {"red", decode_atomic},       {"membar", decode_fence},
-    {"fence", decode_fence}, {"mapa", decode_map_address},
+    {"ld", decode_load},     {"ldu", decode_load},   {"st", decode_store},
+    {"atom", decode_atomic}, {"red", decode_atomic}, {"mapa", decode_map_address},
 };
 
 }  // namespace

@@ -36,16 +36,85 @@ SharedMemory::SharedMemory(size_t size, uint32_t warp_count, uint32_t block_coun
 }
 
 void SharedMemory::start_cluster() {
-  unordered_since_.fill(++now_);
-  for (BlockMemory& block : blocks_) std::ranges::fill(block.written, 0);
+  cluster_start_ = ++now_;
+  for (BlockMemory& block : blocks_) {
+    if (block.bytes.empty()) continue;
+    std::ranges::fill(block.written, 0);
+    block.own.restart(warp_count_ * kWarpSize);
+    block.remote.restart(warp_count_ * kWarpSize);
+  }
 }
 
-// What threads did after they arrived is now what they have done before they arrive again.
-void SharedMemory::cluster_barrier() {
-  unordered_since_ = {unordered_since_[1], ++now_};
-  for (BlockMemory& block : blocks_) {
-    for (auto& [before, after] : block.histories) before.swap(after);
+void SharedMemory::release(uint32_t rank, uint32_t warp, Mask lanes, Reach reach) {
+  BlockMemory& block = blocks_[rank];
+  if (block.bytes.empty()) return;
+  ++now_;
+  for (const int lane : EachLane(lanes)) {
+    const uint32_t thread = warp * kWarpSize + lane;
+    block.own.fence(thread, now_, block.last_barrier);
+    if (reach == Reach::kCluster) block.remote.fence(thread, now_, block.last_barrier);
   }
+}
+
+void SharedMemory::arrive(uint32_t rank, uint32_t warp, Mask lanes) {
+  BlockMemory& block = blocks_[rank];
+  if (block.bytes.empty()) return;
+  for (const int lane : EachLane(lanes)) {
+    block.own.arrive(warp * kWarpSize + lane);
+    block.remote.arrive(warp * kWarpSize + lane);
+  }
+}
+
+// What threads did after they arrived joins what they did before and have not released.
+void SharedMemory::cluster_barrier() {
+  for (BlockMemory& owner : blocks_) {
+    for (uint32_t rank = 0; rank < blocks_.size(); ++rank) {
+      const BlockMemory& user = blocks_[rank];
+      auto& [before, after] = owner.histories[rank];
+      forget_released(before, &user == &owner ? user.own : user.remote);
+      if (before.size() < after.size()) before.resize(after.size());
+      for (size_t i = 0; i < after.size(); ++i) {
+        for (size_t use = 0; use < after[i].size(); ++use) {
+          merge(before[i][use], after[i][use], user.last_barrier);
+        }
+      }
+      after.clear();
+    }
+  }
+}
+
+void SharedMemory::forget_released(History& history, const Releases& releases) const {
+  const Time until_for_all = releases.until_for_all();
+  const auto is_released = [&](const Users& users) {
+    if (users.time < until_for_all) return true;
+    if (users.outsider != kNobody) return false;  // Not all of the users are known.
+    for (const int lane : EachLane(users.lanes)) {
+      if (users.time >= releases.until(users.warp * kWarpSize + lane)) return false;
+    }
+    return true;
+  };
+  for (auto& uses : history) {
+    for (Users& users : uses) {
+      if (users.time >= cluster_start_ && is_released(users)) users = {};
+    }
+  }
+}
+
+void SharedMemory::merge(Users& users, const Users& others, Time last_barrier) const {
+  const auto [earlier, later] =
+      std::minmax({users, others}, [](const Users& a, const Users& b) { return a.time < b.time; });
+  users = later;
+  // Whatever is ordered after an access is also after those that a block barrier puts before it.
+  if (earlier.time < cluster_start_ ||
+      (earlier.time < last_barrier && last_barrier <= later.time)) {
+    return;
+  }
+  if (earlier.warp != later.warp) {
+    users.outsider = earlier.warp * kWarpSize + first_lane(earlier.lanes);
+    return;
+  }
+  users.lanes |= earlier.lanes;
+  if (users.outsider == kNobody) users.outsider = earlier.outsider;
 }
 
 void SharedMemory::warp_barrier(uint32_t rank, uint32_t warp, Mask lanes) {
@@ -78,8 +147,9 @@ std::optional<SharedMemory::Race> SharedMemory::access(Use use, const Accessor& 
   }
   History& history = owner.histories[accessor.rank][accessor.arrived];
   if (history.size() < range.offset + range.size) history.resize(range.offset + range.size);
-  const Time since =
-      std::max(unordered_since_[accessor.arrived], blocks_[accessor.rank].last_barrier);
+  BlockMemory& user = blocks_[accessor.rank];
+  (accessor.rank == range.rank ? user.own : user.remote).access(accessor.thread);
+  const Time since = std::max(cluster_start_, user.last_barrier);
   for (auto& users : std::span(history).subspan(range.offset, range.size)) {
     add_user(users[static_cast<int>(use)], accessor, since);
   }
@@ -93,8 +163,7 @@ std::optional<SharedMemory::Race> SharedMemory::find_race(Use use, const Accesso
                                                           bool arrived) const {
   const History& history = blocks_[range.rank].histories[rank][arrived];
   const bool same_block = rank == accessor.rank;
-  const Time since =
-      std::max(unordered_since_[arrived], same_block ? blocks_[rank].last_barrier : 0);
+  const Time since = std::max(cluster_start_, same_block ? blocks_[rank].last_barrier : 0);
   for (size_t i = range.offset; i < std::min(range.offset + range.size, history.size()); ++i) {
     for (const Use earlier : {Use::kWrite, Use::kAtomic, Use::kRead}) {
       const Users& users = history[i][static_cast<int>(earlier)];
@@ -134,10 +203,10 @@ void SharedMemory::add_user(Users& users, const Accessor& accessor, Time since) 
   if (users.warp == warp) {
     // Whatever is ordered after this access is also after those that precede it.
     users.lanes = unordered_lanes(users, accessor) | lane_bit(accessor.thread % kWarpSize);
-    users.time = now_;
   } else {
     users.outsider = accessor.thread;
   }
+  users.time = now_;
 }
 
 uint32_t count_bank_conflicts(const Lanes& offsets, Mask lanes, uint32_t width) {

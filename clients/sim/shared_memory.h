@@ -12,6 +12,7 @@
 
 #include "clients/sim/address_space.h"
 #include "clients/sim/program.h"
+#include "clients/sim/releases.h"
 
 namespace kfuse::sim {
 
@@ -36,6 +37,9 @@ class SharedMemory {
     uint32_t thread;
   };
 
+  // What a fence releases to the cluster: accesses to the block's own memory, or to any block's.
+  enum class Reach : uint8_t { kOwnBlock, kCluster };
+
   // `size` and `warp_count` are those of one block.
   SharedMemory(size_t size, uint32_t warp_count, uint32_t block_count);
 
@@ -43,6 +47,8 @@ class SharedMemory {
 
   // Forgets what the last cluster wrote.
   void start_cluster();
+  void release(uint32_t rank, uint32_t warp, Mask lanes, Reach reach);
+  void arrive(uint32_t rank, uint32_t warp, Mask lanes);
   void cluster_barrier();
   void block_barrier(uint32_t rank) { blocks_[rank].last_barrier = ++now_; }
   void warp_barrier(uint32_t rank, uint32_t warp, Mask lanes);
@@ -53,8 +59,7 @@ class SharedMemory {
   std::optional<Race> access(Use use, const Accessor& accessor, const Range& range);
 
  private:
-  // Advances at each barrier.
-  using Time = uint64_t;
+  using Time = Releases::Time;
   // For each lane of a thread's warp: the time before which its accesses precede the thread's.
   using Clock = std::array<Time, kWarpSize>;
 
@@ -81,6 +86,10 @@ class SharedMemory {
     // What orders the block's own threads.
     std::vector<Clock> clocks;  // Each thread's clock; empty until the first warp barrier.
     Time last_barrier = 0;
+
+    // Of its threads' accesses to its own memory, and to that of other blocks.
+    Releases own;
+    Releases remote;
   };
 
   std::optional<Race> find_race(Use use, const Accessor& accessor, const Range& range,
@@ -88,12 +97,13 @@ class SharedMemory {
   Mask unordered_lanes(const Users& users, const Accessor& accessor) const;
   std::optional<uint32_t> unordered_user(const Users& users, const Accessor& accessor) const;
   void add_user(Users& users, const Accessor& accessor, Time since) const;
+  void forget_released(History& history, const Releases& releases) const;
+  void merge(Users& users, const Users& others, Time last_barrier) const;
 
   std::vector<BlockMemory> blocks_;
   uint32_t warp_count_;
   Time now_ = 0;
-  // For each of the two histories: a cluster barrier has ordered whatever in it is older.
-  std::array<Time, 2> unordered_since_{};
+  Time cluster_start_ = 0;  // Whatever is older was done by another cluster, or is forgotten.
 };
 
 // The passes beyond the fewest that a warp needs to access `width` bytes at each lane's offset.

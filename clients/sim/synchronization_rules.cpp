@@ -1,4 +1,4 @@
-// Instructions at which threads meet: barriers, shuffles and votes.
+// Instructions at which threads meet: barriers and their fences, shuffles and votes.
 
 #include "clients/sim/lanewise.h"
 #include "clients/sim/launch_state.h"
@@ -149,6 +149,45 @@ void decode_barrier_reduction(Decoder& decoder) {
   decoder.emit(tallies[*kind], {result});
 }
 
+// A fence that releases all of a thread's accesses, at the scope of the cluster or a wider one.
+void release_to_cluster(Warp& warp, const Instruction&, Mask lanes) {
+  warp.launch().shared.release(warp.block().rank, warp.index(), lanes,
+                               SharedMemory::Reach::kCluster);
+  warp.open_visits().reading &= ~lanes;
+  warp.open_visits().writing &= ~lanes;
+}
+
+void release_own_shared_memory(Warp& warp, const Instruction&, Mask lanes) {
+  warp.launch().shared.release(warp.block().rank, warp.index(), lanes,
+                               SharedMemory::Reach::kOwnBlock);
+}
+
+// After a `membar` of any level, the values that the thread has read have left their memory.
+void perform_reads(Warp& warp, const Instruction&, Mask lanes) {
+  warp.open_visits().reading &= ~lanes;
+}
+
+// Only the cluster barrier can pass on what a fence releases, and the wait for it always acquires.
+// So other fences order nothing that the simulator checks.
+void order_nothing(Warp&, const Instruction&, Mask) {}
+
+Handler take_fence(Decoder& decoder) {
+  if (decoder.take("sync_restrict::shared::cta")) {
+    return decoder.take("release") && decoder.take("cluster") ? release_own_shared_memory : nullptr;
+  }
+  if (decoder.take("sync_restrict::shared::cluster")) {
+    return decoder.take("acquire") && decoder.take("cluster") ? order_nothing : nullptr;
+  }
+  const bool is_membar = decoder.opcode() == "membar" || decoder.take("sc");
+  const bool releases =
+      is_membar || decoder.take_one_of({"acq_rel", "release"}) || !decoder.take("acquire");
+  if (decoder.take("cta")) return is_membar ? perform_reads : order_nothing;
+  if (!decoder.take_one_of({"cluster", "gpu", "gl", "sys"})) return nullptr;
+  return releases ? release_to_cluster : order_nothing;
+}
+
+void decode_fence(Decoder& decoder) { decoder.emit(take_fence(decoder), {}); }
+
 // A warp arrives as a whole. The operand is the mask of all its lanes.
 void arrive_for_cluster(Warp& warp, const Instruction& instruction, Mask lanes) {
   lanes = meet_members(warp, instruction, lanes, warp[instruction.operands[0]]);
@@ -157,6 +196,15 @@ void arrive_for_cluster(Warp& warp, const Instruction& instruction, Mask lanes) 
                      failed_precondition("arrives at the cluster barrier twice without a wait"));
   }
   warp.arrive(lanes);
+  LaunchState& launch = warp.launch();
+  launch.shared.arrive(warp.block().rank, warp.index(), lanes);
+  if (((warp.open_visits().reading | warp.open_visits().writing) & lanes) == 0) return;
+  for (Block& block : launch.blocks) {
+    // This barrier does not end the visit, so it takes at least one more.
+    if (block.last_visit && block.last_visit->barriers == launch.cluster_barriers + 1) {
+      ++block.last_visit->barriers;
+    }
+  }
 }
 
 void wait_for_cluster(Warp& warp, const Instruction& instruction, Mask lanes) {
@@ -169,7 +217,7 @@ void wait_for_cluster(Warp& warp, const Instruction& instruction, Mask lanes) {
 
 void decode_cluster_barrier(Decoder& decoder) {
   if (decoder.take("arrive")) {
-    decoder.take("release");
+    if (decoder.take("release") || !decoder.take("relaxed")) decoder.emit(release_to_cluster, {});
     decoder.emit(arrive_for_cluster, {decoder.literal(kAllLanes)});
   } else if (decoder.take("wait")) {
     decoder.take("acquire");
@@ -203,7 +251,8 @@ void decode_trap(Decoder& decoder) {
 
 constexpr Rule kSynchronizationRules[] = {
     {"shfl", decode_shuffle}, {"vote", decode_vote},       {"activemask", decode_active_mask},
-    {"bar", decode_barrier},  {"barrier", decode_barrier}, {"trap", decode_trap},
+    {"bar", decode_barrier},  {"barrier", decode_barrier}, {"membar", decode_fence},
+    {"fence", decode_fence},  {"trap", decode_trap},
 };
 
 }  // namespace

@@ -27,6 +27,12 @@ struct Frame {
   std::vector<uint8_t> private_written;
 };
 
+// The lanes whose accesses to another block's shared memory may still be under way.
+struct OpenVisits {
+  Mask reading = 0;
+  Mask writing = 0;
+};
+
 class Warp {
  public:
   Warp(LaunchState& launch, Block& block, uint32_t index);
@@ -55,6 +61,7 @@ class Warp {
   // The lanes that have arrived at the cluster barrier, and have yet to pass it.
   Mask arrived_lanes() const { return arrived_; }
   void arrive(Mask lanes) { arrived_ |= lanes; }
+  OpenVisits& open_visits() { return open_visits_; }
 
   Lanes& operator[](Slot slot) { return frame_.slots[slot]; }
   // The lanes in which a predicate holds.
@@ -85,6 +92,7 @@ class Warp {
   Mask existing_;
   Mask live_ = 0;
   Mask arrived_ = 0;
+  OpenVisits open_visits_;
   Path running_;  // Its `pc` is past the running instruction.
   Paths ready_;
   Paths waiting_;

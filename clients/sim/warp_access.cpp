@@ -196,6 +196,8 @@ class WarpAccess {
       owner.last_visit = {&warp_, &instruction_, first, barriers};
     }
     lanes = serve_shared(window, variable, owner, lanes);
+    OpenVisits& visits = warp_.open_visits();
+    (use_ == Use::kRead ? visits.reading : visits.writing) |= lanes;
     launch_.counters.bank_conflicts += count_bank_conflicts(shared_offsets_, lanes, width_);
     return lanes;
   }

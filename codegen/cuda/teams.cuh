@@ -56,9 +56,22 @@ struct RowTeam {
   }
 };
 
-/// cluster_barrier: What any thread of the cluster wrote before it, all can read after it.
-__device__ inline void cluster_barrier() {
+/// share_with_cluster: What a block wrote to its own shared memory before it, all can read after.
+__device__ inline void share_with_cluster() {
+  // An arrival that releases waits for global memory too. PTX 8.6 has a fence that does not.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1207
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+#else
   asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");
+#endif
+  asm volatile("barrier.cluster.wait.acquire.aligned;" ::: "memory");
+}
+
+/// cluster_barrier: After it no other block is reading this one's shared memory, so it may end.
+__device__ inline void cluster_barrier() {
+  __threadfence_block();  // Completes the thread's reads. Nothing needs to be released.
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
   asm volatile("barrier.cluster.wait.acquire.aligned;" ::: "memory");
 }
 
@@ -70,7 +83,7 @@ struct ClusterTeam : RowTeam<kLanesPerBlock, 1> {
     __shared__ T total;
     value = RowTeam<kLanesPerBlock, 1>::combine(value, combiner);
     if (threadIdx.x == 0) total = value;
-    cluster_barrier();
+    share_with_cluster();
     const T* of_peer;
     asm("mapa.u64 %0, %1, %2;" : "=l"(of_peer) : "l"(&total), "r"(threadIdx.x % kBlocks));
     return butterfly<kBlocks>(*of_peer, combiner);

@@ -11,6 +11,17 @@ __device__ void meet() {
   wait();
 }
 
+__device__ void meet_relaxed() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+  wait();
+}
+
+__device__ void release_own() {
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+}
+
+__device__ void release_all() { asm volatile("fence.acq_rel.cluster;" ::: "memory"); }
+
 __device__ unsigned rank() {
   unsigned value;
   asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(value));
@@ -124,6 +135,103 @@ KERNEL(visitors_race) {
   if (!planted) __syncthreads();
   if (threadIdx.x == 32) *peer_cell() = 3;
   meet();
+}
+
+// Reads the other block's `cell` after a relaxed barrier.
+__device__ void read_relaxed(int* y) {
+  meet_relaxed();
+  asm volatile("fence.acquire.sync_restrict::shared::cluster.cluster;" ::: "memory");
+  y[id()] = *peer_cell();
+  meet();
+}
+
+KERNEL(relaxed_without_fence) {
+  if (threadIdx.x == 0) cell = 1;
+  if (!planted) release_own();
+  read_relaxed(y);
+}
+
+KERNEL(write_after_fence) {
+  if (threadIdx.x == 0) cell = 1;
+  release_own();
+  if (planted && threadIdx.x == 0) cell = 2;
+  read_relaxed(y);
+}
+
+KERNEL(fence_after_arrive) {
+  if (threadIdx.x == 0) cell = 1;
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+  release_own();
+  wait();
+  if (!planted) meet_relaxed();
+  y[id()] = *peer_cell();
+  meet();
+}
+
+KERNEL(fence_of_another_thread) {
+  if (threadIdx.x == 0) cell = 1;
+  if (threadIdx.x == planted) release_own();
+  read_relaxed(y);
+}
+
+KERNEL(fence_not_after_the_write) {
+  if (threadIdx.x == 0) cell = 1;
+  if (!planted) __syncthreads();
+  if (threadIdx.x == 32) release_own();
+  read_relaxed(y);
+}
+
+KERNEL(fence_of_block_scope) {
+  if (threadIdx.x == 0) cell = 1;
+  planted ? __threadfence_block() : __threadfence();
+  read_relaxed(y);
+}
+
+KERNEL(unreleased_for_two_barriers) {
+  if (threadIdx.x == 0) cell = 1;
+  meet_relaxed();
+  if (!planted) release_own();
+  read_relaxed(y);
+}
+
+KERNEL(unreleased_in_own_block) {
+  if (threadIdx.x == 0) cell = 1;
+  if (!planted) release_own();
+  meet_relaxed();
+  y[id()] = cell;
+}
+
+KERNEL(one_reader_without_fence) {
+  begin();
+  y[id()] = cell;
+  if (threadIdx.x != 40 || !planted) release_own();
+  meet_relaxed();
+  if (threadIdx.x == 0) *peer_cell() = 2;
+  meet();
+}
+
+KERNEL(remote_write_not_released) {
+  begin();
+  if (threadIdx.x == 0) *peer_cell() = 2;
+  planted ? release_own() : release_all();
+  meet_relaxed();
+  y[id()] = cell;
+  meet();
+}
+
+KERNEL(remote_read_under_way) {
+  begin();
+  y[id()] = *peer_cell();
+  planted ? release_own() : __threadfence_block();
+  meet_relaxed();
+  meet_relaxed();
+}
+
+KERNEL(remote_write_under_way) {
+  begin();
+  if (threadIdx.x == 0) *peer_cell() = 2;
+  planted ? __threadfence_block() : release_all();
+  meet_relaxed();
 }
 
 KERNEL(not_started) {

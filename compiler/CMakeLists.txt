@@ -21,8 +21,8 @@ kfuse_library(kfuse_cost
 
 kfuse_library(kfuse_passes
   SOURCES passes/assign_storage.cpp passes/layouts.cpp passes/relax.cpp passes/rewrite.cpp
-          passes/simplify.cpp passes/split_reductions.cpp passes/transposes.cpp
-          passes/update_in_place.cpp passes/widen.cpp
+          passes/simplify.cpp passes/split_reductions.cpp passes/staircases.cpp
+          passes/transposes.cpp passes/update_in_place.cpp passes/widen.cpp
   PUBLIC kfuse_cost kfuse_reference)
 
 kfuse_library(kfuse_dispatch
@@ -30,16 +30,16 @@ kfuse_library(kfuse_dispatch
   PUBLIC kfuse_cost kfuse_dialects)
 
 kfuse_library(kfuse_schedule
-  SOURCES schedule/apply.cpp schedule/candidates.cpp schedule/code.cpp schedule/crossed.cpp
-          schedule/describe.cpp schedule/divisions.cpp schedule/flatten.cpp schedule/form.cpp
-          schedule/limits.cpp schedule/loop_facts.cpp schedule/overwrites.cpp schedule/packs.cpp
-          schedule/parameters.cpp schedule/patch_shapes.cpp schedule/patches.cpp
+  SOURCES schedule/apply.cpp schedule/candidates.cpp schedule/code.cpp schedule/combining.cpp
+          schedule/crossed.cpp schedule/describe.cpp schedule/divisions.cpp schedule/flatten.cpp
+          schedule/form.cpp schedule/limits.cpp schedule/loop_facts.cpp schedule/overwrites.cpp
+          schedule/packs.cpp schedule/parameters.cpp schedule/patch_shapes.cpp schedule/patches.cpp
           schedule/pointwise.cpp schedule/resident.cpp schedule/rewrites.cpp schedule/scanned.cpp
           schedule/scatter.cpp schedule/streamed.cpp schedule/streamed_code.cpp
           schedule/streamed_work.cpp schedule/sweeps.cpp schedule/team_counter.cpp
-          schedule/team_writer.cpp schedule/teams.cpp schedule/tiles.cpp schedule/transfers.cpp
-          schedule/unroll.cpp schedule/vector_writer.cpp schedule/vectorize.cpp
-          schedule/work_counter.cpp
+          schedule/team_writer.cpp schedule/teams.cpp schedule/tile_writer.cpp schedule/tiles.cpp
+          schedule/transfers.cpp schedule/unroll.cpp schedule/vector_writer.cpp
+          schedule/vectorize.cpp schedule/work_counter.cpp
   PUBLIC kfuse_cost)
 
 kfuse_library(kfuse_fusion

@@ -133,6 +133,30 @@ __device__ inline void store(T* target, Vector<T, kSize> vector) {
   }
 }
 
+/// store_in_pairs: A vector of 32 bytes or more, which the odd lane's follows in memory.
+template <int kSize, typename T>
+__device__ inline void store_in_pairs(T* target, Vector<T, kSize> vector) {
+  constexpr int kPieces = sizeof vector / 16;
+  uint4 pieces[kPieces];
+  memcpy(pieces, &vector, sizeof vector);
+  const bool is_odd = threadIdx.x % 2 != 0;
+  // A conditional operator would become a branch, with a store of half sectors on each side.
+  const auto pick = [selector = is_odd ? 0x7654 : 0x3210](uint4 even, uint4 odd) -> uint4 {
+    return {__byte_perm(even.x, odd.x, selector), __byte_perm(even.y, odd.y, selector),
+            __byte_perm(even.z, odd.z, selector), __byte_perm(even.w, odd.w, selector)};
+  };
+  const auto swap = [](unsigned x) { return __shfl_xor_sync(3u << (threadIdx.x & 30), x, 1); };
+  // The two lanes trade pieces, so that each instruction writes whole sectors.
+  uint4* halves = reinterpret_cast<uint4*>(target) - (is_odd ? kPieces - 1 : 0);
+#pragma unroll
+  for (int k = 0; k < kPieces; k += 2) {
+    const uint4 given = pick(pieces[k + 1], pieces[k]);
+    const uint4 taken = {swap(given.x), swap(given.y), swap(given.z), swap(given.w)};
+    halves[k] = pick(pieces[k], taken);
+    halves[k + kPieces] = pick(taken, pieces[k + 1]);
+  }
+}
+
 /// stash: The launch's dynamic shared memory, from byte `offset`.
 template <typename T>
 __device__ inline T* stash(int offset) {
@@ -140,9 +164,10 @@ __device__ inline T* stash(int offset) {
   return reinterpret_cast<T*>(dynamic_shared + offset / 16);
 }
 
-/// Tile: Written in vectors across the rows, and read an element at a time along them.
+/// Tile: Accessed in vectors across the rows, and an element at a time along them.
 template <typename T, int kSide, int kWidth>
 struct alignas(16) Tile {
+  static constexpr int kAtOnce = kWidth * sizeof(T) < 16 ? kWidth : 16 / sizeof(T);
   T elements[kSide][kSide];
 
   // The vectors of each line are permuted, so that neither meets a bank conflict.
@@ -151,7 +176,9 @@ struct alignas(16) Tile {
   }
   __device__ void put(int along, int band, T value) { at(along, band) = value; }
   __device__ void put(int along, int band, Vector<T, kWidth> vector) {
-    constexpr int kMost = 16 / sizeof(T);
-    store<kWidth, (kWidth < kMost ? kWidth : kMost)>(&at(along, band * kWidth), vector);
+    store<kWidth, kAtOnce>(&at(along, band * kWidth), vector);
+  }
+  __device__ Vector<T, kWidth> get(int along, int band) {
+    return load<kWidth, kAtOnce, false>(&at(along, band * kWidth));
   }
 };

@@ -56,26 +56,29 @@ struct Mean {
   }
 };
 
-/// Moments: The sum of (x - mean(x))^2, or that mean, by the updates of Welford and of Chan et al.
-template <bool kSquares>
-struct alignas(16) Moments {
+/// Moments: A mean and the sum of (x - mean)^2, by the updates of Welford and of Chan et al.
+struct Moments {
   float count;
   // The mean is pivot + offset. The pivot is an element, so a large mean costs no precision.
   float pivot;
   float offset;
-  float sum;  // Of the squares, or else of the elements, for a mean that is not finite.
+  float squares;
+  float sum;  // For a mean that is not finite.
 
   __device__ static Moments empty() { return {}; }
   template <int kSize>
   __device__ void take(Vector<float, kSize> x) {
-    Moments more{kSize, x[0]};
+    Moments more{kSize, x[0], 0, 0, x[0]};
 #pragma unroll
-    for (int e = 1; e < kSize; ++e) more.offset += x[e] - x[0];
+    for (int e = 1; e < kSize; ++e) {
+      more.offset += x[e] - x[0];
+      more.sum += x[e];
+    }
     more.offset *= 1.0f / kSize;
 #pragma unroll
     for (int e = 0; e < kSize; ++e) {
       const float centred = x[e] - x[0] - more.offset;
-      more.sum = kSquares ? fma(centred, centred, more.sum) : more.sum + x[e];
+      more.squares = fma(centred, centred, more.squares);
     }
     *this = merge(*this, more);
   }
@@ -84,11 +87,10 @@ struct alignas(16) Moments {
     const float count = a.count + b.count;
     const float distance = (b.pivot - a.pivot) + (b.offset - a.offset);
     const float shift = distance * __fdividef(b.count, count);
-    const float sum = a.sum + b.sum;
-    return {count, a.pivot, a.offset + shift, kSquares ? fma(distance * a.count, shift, sum) : sum};
+    return {count, a.pivot, a.offset + shift, fma(distance * a.count, shift, a.squares + b.squares),
+            a.sum + b.sum};
   }
   __device__ float result() const {
-    if (kSquares) return sum;
     const float mean = pivot + offset;
     return mean - mean == 0 ? mean : sum / count;
   }

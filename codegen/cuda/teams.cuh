@@ -32,6 +32,17 @@ __device__ inline T butterfly(T value, Combiner combiner) {
   return value;
 }
 
+/// combine_group: Gives all kSize values of each of kLanes neighbouring lanes their total.
+template <int kLanes, int kSize, typename T, typename Combiner>
+__device__ inline void combine_group(T* values, T identity, Combiner combiner) {
+  T total = identity;
+#pragma unroll
+  for (int e = 0; e < kSize; ++e) total = combiner(total, values[e]);
+  total = butterfly<kLanes>(total, combiner);
+#pragma unroll
+  for (int e = 0; e < kSize; ++e) values[e] = total;
+}
+
 /// RowTeam: Neighbouring threads.
 template <int kLanesPerRow, int kRowsPerBlock>
 struct RowTeam {
@@ -109,7 +120,8 @@ struct ColumnTeam {
       if (lane() % kLanesPerWarp == 0) partials[lane() / kLanesPerWarp * kRows + row()] = value;
       __syncthreads();
       value = partials[row()];
-#pragma unroll
+      // Merging structs takes much code, which a band would repeat for each of its rows.
+#pragma unroll(__is_class(T) ? 1 : kWarps)
       for (int k = 1; k < kWarps; ++k) value = combiner(value, partials[k * kRows + row()]);
       __syncthreads();  // The call is repeated for each row of a band.
     }

@@ -51,17 +51,21 @@ class AnchorFinder {
     if (needs_own_loops(node)) return false;
     if (node.is<op::Fill, op::Index>()) return true;
     int64_t evaluations = 0;
+    int64_t sites = 0;
     bool has_many_sites = false;
     for (const NodeId reader : readers_[id]) {
       const Pattern& pattern = groups_[reader]->pattern;
       const auto& elements = pattern.reads().at(id);
       if (pattern.is_too_heavy_to_inline(id) || !has_room(pattern, node, elements)) return false;
+      sites += std::ssize(elements);
       has_many_sites |= elements.size() > kMaxRecomputedSites;
       const int64_t iterations = estimate(volume(pattern.loops().extents));
       evaluations = saturating_add(evaluations, saturating_mul(iterations, std::ssize(elements)));
     }
     if (is_free(graph_, node) || evaluations <= estimate(volume(node.type.shape))) return true;
-    if (has_many_sites || prices_[id].instructions > kMaxRecomputedCost) return false;
+    // At a single site the code does not grow, so only its time counts.
+    if (has_many_sites || (sites > 1 && prices_[id].instructions > kMaxRecomputedCost))
+      return false;
     // With k readers, inlining reads the sources k times. An anchor reads them once, and its own
     // value is then written once and read k times.
     const int64_t k = std::ssize(readers_[id]);

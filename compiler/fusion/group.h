@@ -39,8 +39,9 @@ struct Merge {
 absl::StatusOr<Merge> find_merge(const Group& host, const Group& guest, NodeId link,
                                  const Target& target);
 
-// The same for a guest whose reductions run over the rows of the host. Such a group's reductions no
-// longer all run along its rows, so it is fit for no merge but more of this kind, as their host.
+// The same for a guest whose reductions run over the rows of the host, or over short stretches of
+// them. Such a group's reductions no longer all run along its rows, so it is fit for no merge but
+// more of this kind, as their host.
 absl::StatusOr<Merge> find_crossed_merge(const Group& host, const Group& guest, NodeId link);
 
 // Makes the merge, and records it in the host's recipe.

@@ -11,7 +11,8 @@ namespace {
 
 bool needs_own_launch(const Part& part) {
   return std::ranges::any_of(part.body, [](const Instruction& x) {
-    return x.kind == Instruction::Kind::kReduceRows || x.is_scatter();
+    return x.kind == Instruction::Kind::kReduceRows || x.kind == Instruction::Kind::kReduceGroups ||
+           x.is_scatter();
   });
 }
 
@@ -53,6 +54,7 @@ class Lowering {
       if (length.range().max <= 1 && exact_div(volume(graph_[node].type.shape), length)) {
         add_condition(store.guard, length - 1);
       }
+      if (group_length_) leave_to_first_of_group(store);
       if (const auto* scatter = graph_[node].as<op::Scatter>()) {
         store.primitive = scatter->combiner;
         // They are the pattern's first. One into an axis of size 1 does not show in the index.
@@ -68,7 +70,7 @@ class Lowering {
     if (kernel_.parts.size() > 1 &&
         (needs_own_launch(kernel_.parts[0]) || needs_own_launch(kernel_.parts.back()))) {
       return invalid_argument(
-          "a part that scatters, or reduces over its rows, must be the only one");
+          "a part that scatters, or reduces over or within its rows, must be the only one");
     }
     return absl::OkStatus();
   }
@@ -199,6 +201,14 @@ class Lowering {
     if (const auto* reduce = node.as<op::Reduce>()) {
       const uint64_t reduced = part_.loops.reduced;
       const bool is_along = reduces_along(position, reduced);
+      if (!is_along && reduce->combiner != Primitive::kMean && reduces_groups(position)) {
+        group_length_ = reduced_length(graph_, node);
+        return emit({.kind = Kind::kReduceGroups,
+                     .dtype = dtype,
+                     .operands = operands,
+                     .primitive = reduce->combiner,
+                     .index = *group_length_});
+      }
       if (reduced == 0 || !(is_along || reduces_along(position, ~reduced))) {
         return invalid_argument("the reduction %{} does not run along the reduced loops",
                                 element.node);
@@ -281,6 +291,41 @@ class Lowering {
     return length == reduced_length(graph_, graph_[reduction.node]);
   }
 
+  int reduced_loop() const { return std::countr_zero(part_.loops.reduced); }
+
+  // Whether the value may differ between the elements of one group.
+  bool varies_in_group(const Expr& value, const Expr& length) const {
+    Coordinates variables = axis_variables(part_.loops.extents);
+    const auto element = static_cast<int>(variables.size());
+    variables[reduced_loop()] =
+        Expr::variable(reduced_loop(), floor_div(part_.loops.row_length(), length)) * length +
+        Expr::variable(element, length);
+    return has_variable(substitute(value, variables).variables(), element);
+  }
+
+  // As reduces_along(), for the groups of a row. All of a part's have one length.
+  bool reduces_groups(int element) const {
+    const Pattern::Element& reduction = pattern_.elements()[element];
+    const Expr length = reduced_length(graph_, graph_[reduction.node]);
+    const Loops& loops = part_.loops;
+    return std::has_single_bit(loops.reduced) && std::ssize(loops.extents) < kFirstSubscript &&
+           fits_groups(loops.row_length(), length) && group_length_.value_or(length) == length &&
+           pattern_.site_of(element).guard.empty() &&
+           !varies_in_group(pattern_.position_of(element), length) &&
+           has_variable(pattern_.position_of(element).variables(), reduced_loop()) &&
+           varies_in_group(pattern_.position_of(reduction.operands[0]), length);
+  }
+
+  void leave_to_first_of_group(Instruction& store) const {
+    const auto varies = [&](const Expr& x) { return varies_in_group(x, *group_length_); };
+    if (!has_variable(store.variables(), reduced_loop()) || varies(store.index) ||
+        std::ranges::any_of(store.guard, varies)) {
+      return;
+    }
+    const Expr position = Expr::variable(reduced_loop(), part_.loops.row_length());
+    store.guard.push_back(-mod(position, *group_length_));
+  }
+
   // A reduction over the rows is known only when they have all been run.
   absl::Status check_reductions_over_rows() const {
     const std::vector<Instruction>& body = part_.body;
@@ -288,9 +333,10 @@ class Lowering {
         static_cast<int>(std::ranges::count(body, Kind::kReduceRows, &Instruction::kind));
     if (count == 0) return absl::OkStatus();
     KFUSE_RETURN_IF_ERROR(fits_reductions_over_rows(part_.loops.row_length(), count));
-    if (!pattern_.subscripts().empty() || pattern_.size().scans > 0 ||
+    if (!pattern_.subscripts().empty() || pattern_.size().scans > 0 || group_length_ ||
         part_.loops.row_count().range().max <= 1) {
-      return invalid_argument("a reduction over the rows needs several, and no gather or scan");
+      return invalid_argument(
+          "a reduction over the rows needs several, and no gather, scan or group");
     }
     std::vector<bool> needs_all_rows(body.size());
     std::vector<bool> needs_row(body.size());
@@ -325,6 +371,7 @@ class Lowering {
   Part part_;
   std::vector<int> values_;  // By item.
   Coordinates variables_;    // What each of the pattern's becomes.
+  std::optional<Expr> group_length_;
   absl::flat_hash_map<Instruction, int> numbers_;
   absl::flat_hash_map<NodeId, int> buffers_;
 };

@@ -22,6 +22,8 @@ std::string describe(const Instruction& instruction, const Kernel& kernel) {
     case Instruction::Kind::kReduce: return fmt::format("reduce {}", primitive);
     case Instruction::Kind::kScan: return fmt::format("scan {}", primitive);
     case Instruction::Kind::kReduceRows: return fmt::format("reduce rows {}", primitive);
+    case Instruction::Kind::kReduceGroups:
+      return fmt::format("reduce groups of {} {}", to_string(instruction.index), primitive);
     case Instruction::Kind::kStore:
       return (instruction.is_scatter() ? fmt::format("scatter {} ", primitive) : "store ") +
              element();

@@ -47,6 +47,9 @@ struct Instruction {
     // The operand, combined by `primitive` over all rows, for each position in the row. What uses
     // it must not depend on the row.
     kReduceRows,
+    // The operand, combined by `primitive` over this element's *group*. The row is one loop, and is
+    // cut into groups of `index` elements.
+    kReduceGroups,
     // Writes the operand to element `index` of `buffer`, where `guard` holds. A *scatter* combines
     // it with that element, by `primitive`. Its other operands are all its subscripts, and it does
     // nothing if one of them is outside its axis.
@@ -59,8 +62,8 @@ struct Instruction {
     kCombined,
     kPlainMean,     // As Primitive::kMean defines it, of `index` elements.
     kExponentials,  // The sum of exp(x - max(x)).
-    kSquares,       // The sum of (x - mean(x))^2.
-    kMean,          // That very mean, so that no element is further from it than the sum allows.
+    kMean,          // A mean whose accumulator also holds
+    kSquares,       // the sum of (x - mean(x))^2, so that no element is further than that allows.
   };
 
   Kind kind;
@@ -80,6 +83,8 @@ struct Instruction {
     const Atom* atom = index.as_atom();
     return kind == Kind::kIndex && atom != nullptr && atom->kind == Atom::Kind::kSymbol;
   }
+  // Whether each element has a result of its own that depends on other elements of the row.
+  bool combines_neighbours() const { return kind == Kind::kScan || kind == Kind::kReduceGroups; }
   bool accesses_memory() const { return kind == Kind::kLoad || kind == Kind::kStore; }
   bool is_scatter() const { return kind == Kind::kStore && primitive != Primitive::kCast; }
   // Whether it is a scatter that needs the element's old value.

@@ -157,6 +157,14 @@ Coordinates unflatten(const Expr& position, const Shape& shape, const Strides& s
   return at;
 }
 
+bool holds_symbols(std::span<const Expr> exprs) {
+  bool found = false;
+  for (const Expr& expr : exprs) {
+    for_each_atom(expr, [&](const Atom& atom) { found |= atom.kind == Atom::Kind::kSymbol; });
+  }
+  return found;
+}
+
 int weight_of(const Coordinates& at) {
   int weight = 0;
   for (const Expr& coordinate : at) weight += coordinate.weight();

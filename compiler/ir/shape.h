@@ -73,6 +73,7 @@ Coordinates unflatten(const Expr& position, const Shape& shape, const Strides& s
 // `map` applied to the coordinates `at`.
 Coordinates compose(const IndexMap& map, std::span<const Expr> at);
 int weight_of(const Coordinates& at);
+bool holds_symbols(std::span<const Expr> exprs);
 
 // An offset of the form base + strides[0] * i0 + strides[1] * i1 + ...
 struct AffineOffset {

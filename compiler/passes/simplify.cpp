@@ -5,6 +5,7 @@
 
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
+#include "compiler/passes/staircases.h"
 #include "compiler/reference/fold.h"
 
 namespace kfuse {
@@ -61,6 +62,17 @@ std::optional<Expr> as_index(const Node& node) {
   return is_small ? value : std::nullopt;
 }
 
+std::optional<Expr> combine_indices(Primitive primitive, const Expr& a, const Expr& b) {
+  switch (primitive) {
+    case kAdd: return a + b;
+    case kSub: return a - b;
+    case kMul: return a * b;
+    case kMin: return min(a, b);
+    case kMax: return max(a, b);
+    default: return std::nullopt;
+  }
+}
+
 std::optional<NodeId> compute_on_indices(Rewriter& rewriter, const Node& node) {
   if (!node.is<op::Pointwise>() || node.operands.size() != 2) return std::nullopt;
   const std::optional<Expr> a = as_index(rewriter.operand(node, 0));
@@ -72,12 +84,16 @@ std::optional<NodeId> compute_on_indices(Rewriter& rewriter, const Node& node) {
     if (!holds && !provably_nonnegative(-1 - margin)) return std::nullopt;
     return rewriter.emit({op::Fill{Scalar::from_bits(DType::kBool, holds ? 1 : 0)}, node.type});
   }
-  if (!node.applies(kAdd) && !node.applies(kSub) && !node.applies(kMul)) return std::nullopt;
-  const Node result{op::Index{node.applies(kAdd)   ? *a + *b
-                              : node.applies(kSub) ? *a - *b
-                                                   : *a * *b},
-                    node.type};
+  const std::optional<Expr> value = combine_indices(node.as<op::Pointwise>()->primitive, *a, *b);
+  if (!value) return std::nullopt;
+  const Node result{op::Index{*value}, node.type};
   return as_index(result) ? std::optional(rewriter.emit(result)) : std::nullopt;
+}
+
+std::optional<NodeId> truncate_to_index(Rewriter& rewriter, const Node& node) {
+  if (!node.applies(kCast) || node.type.dtype != DType::kI64) return std::nullopt;
+  const std::optional<Expr> value = as_staircase(rewriter.graph(), node);
+  return value ? std::optional(rewriter.emit({op::Index{*value}, node.type})) : std::nullopt;
 }
 
 std::optional<NodeId> gather_through_view(Rewriter& rewriter, const Node& node) {
@@ -198,6 +214,7 @@ constexpr Rule kExactRules[] = {
     {"view(view(x, f), g) = view(x, f . g)", Rule::kExact, compose_views},
     {"view(index(f), g) = index(f . g)", Rule::kExact, compose_view_of_index},
     {"index(f) op index(g) = index(f op g)", Rule::kExact, compute_on_indices},
+    {"i64(f(index(i))) = index(clamp((a i + b) // c))", Rule::kExact, truncate_to_index},
     {"gather(view(x, f), g) = gather(x, f . g)", Rule::kExact, gather_through_view},
     {"gather(x, f, index(g)) = view(x, f . g), within bounds", Rule::kExact,
      gather_at_known_indices},

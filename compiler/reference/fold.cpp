@@ -21,14 +21,6 @@ std::optional<int64_t> foldable_size(const Node& node) {
   return count <= kMaxFoldedElements ? std::optional(count) : std::nullopt;
 }
 
-bool holds_symbols(std::span<const Expr> exprs) {
-  bool found = false;
-  for (const Expr& expr : exprs) {
-    for_each_atom(expr, [&](const Atom& atom) { found |= atom.kind == Atom::Kind::kSymbol; });
-  }
-  return found;
-}
-
 // Folds by one element what has the same value everywhere, however large it is.
 std::optional<Scalar> fold_uniform(const Graph& graph, const Node& node) {
   if (volume(node.type.shape) == 0) return Scalar::from_bits(node.type.dtype, 0);

@@ -8,15 +8,29 @@ namespace kfuse {
 namespace {
 
 // In order of preference: a later one's candidate is chosen only if it is clearly faster.
-constexpr std::array kProposers = {propose_tiles,   propose_pointwise, propose_scatter,
-                                   propose_scanned, propose_resident,  propose_streamed,
-                                   propose_crossed, propose_patches};
+constexpr std::array kProposers = {propose_tiles,   propose_pointwise,       propose_scatter,
+                                   propose_scanned, propose_resident,        propose_streamed,
+                                   propose_crossed, propose_grouped,         propose_reduced_tiles,
+                                   propose_patches, propose_narrow_pointwise};
+
+Proposals propose_all(const Form& form, const Setting& setting) {
+  Proposals all;
+  for (const auto propose : kProposers)
+    std::ranges::move(propose(form, setting), std::back_inserter(all));
+  return all;
+}
+
+PartSchedule choose_for_part(const Form& form, const Setting& setting) {
+  return choose_among(propose_all(form, setting), form, setting);
+}
 
 int threads_of(const PartSchedule& schedule) {
   return std::visit(
       [](const auto& x) {
         if constexpr (requires { x.along; }) {
           return x.along.team.threads();
+        } else if constexpr (requires { x.tiles; }) {
+          return x.tiles.threads;
         } else if constexpr (requires { x.team; }) {
           return x.team.threads();
         } else {
@@ -96,13 +110,6 @@ int64_t likely_length(const Form& form) {
   return form.part().loops.reduced == 0 ? 0 : likely(form.flat().row_length);
 }
 
-Proposals propose_all(const Form& form, const Setting& setting) {
-  Proposals all;
-  for (const auto propose : kProposers)
-    std::ranges::move(propose(form, setting), std::back_inserter(all));
-  return all;
-}
-
 Works work_of_any(const PartSchedule& schedule, const Form& form, const Setting& setting) {
   return std::visit([&](const auto& x) { return work_of(x, form, setting); }, schedule);
 }
@@ -116,8 +123,7 @@ double time_of(const PartSchedule& schedule, const Form& form, const Setting& se
 
 }  // namespace
 
-PartSchedule choose_for_part(const Form& form, const Setting& setting) {
-  const Proposals all = propose_all(form, setting);
+PartSchedule choose_among(const Proposals& all, const Form& form, const Setting& setting) {
   PartSchedule best = all.at(0);
   double least_ns = all.size() > 1 ? time_of(best, form, setting) : 0;
   for (const PartSchedule& other : std::span(all).subspan(1)) {

@@ -1,4 +1,5 @@
 // The schedule of a part that reduces both along its rows and over them.
+#include "compiler/schedule/combining.h"
 #include "compiler/schedule/team_counter.h"
 #include "compiler/schedule/team_writer.h"
 #include "compiler/schedule/teams.h"
@@ -16,52 +17,19 @@ constexpr int kResidentThreads = 512;
 // of the traffic, which pays only if the first leaves multiprocessors idle.
 constexpr std::array kRowsPerTeam = {8, 2};
 
-bool is_stored_once_for_all_rows(const Instruction& x) {
-  return x.kind == kStore && !has_variable(x.variables(), kRowVariable);
-}
-
-// Where team i0 leaves its partial result for position i1. The two are also the flat part's
-// variables.
-Instruction access_to_partials(Instruction::Kind kind, const Instruction& reduction,
-                               const Shape& shape) {
-  return {.kind = kind,
-          .dtype = reduction.dtype,
-          .buffer = reduction.buffer,
-          .index = offset_of(axis_variables(shape), row_major_strides(shape))};
-}
-
-FlatPart first_launch(const FlatPart& flat, const Shape& partials) {
+// Each team stores its accumulators, in the scratch buffers from `buffer` on.
+FlatPart first_launch(const FlatPart& flat, int buffer, const Shape& partials) {
   std::vector<Instruction> body = flat.body;
   std::vector<bool> is_goal(body.size());
   for (int k = 0; k < std::ssize(flat.body); ++k) {
     const Instruction& x = flat.body[k];
-    is_goal[k] = x.kind == kStore && !is_stored_once_for_all_rows(x);
+    is_goal[k] = x.kind == kStore && !is_stored_for_all_rows(x);
     if (x.kind != kReduceRows) continue;
-    body.push_back(access_to_partials(kStore, x, partials));
+    body.push_back(access_to_partials(kStore, x.dtype, buffer++, partials));
     body.back().operands = {k};
     is_goal.push_back(true);
   }
   const Loops loops{{flat.row_count, flat.row_length}, uint64_t{1} << kVectorVariable};
-  return flatten({loops, keep_only(std::move(body), std::move(is_goal))});
-}
-
-FlatPart second_launch(const FlatPart& flat, const Shape& partials) {
-  std::vector<Instruction> body;
-  std::vector<int> positions;
-  std::vector<bool> is_goal;
-  for (Instruction x : flat.body) {
-    for (int& operand : x.operands) operand = positions[operand];
-    if (x.kind == kReduceRows) {
-      x.kind = kReduce;
-      x.operands = {static_cast<int>(body.size())};
-      body.push_back(access_to_partials(kLoad, x, partials));
-      is_goal.push_back(false);
-    }
-    positions.push_back(static_cast<int>(body.size()));
-    is_goal.push_back(is_stored_once_for_all_rows(x));
-    body.push_back(std::move(x));
-  }
-  const Loops loops{partials, uint64_t{1} << kRowVariable};
   return flatten({loops, keep_only(std::move(body), std::move(is_goal))});
 }
 
@@ -73,33 +41,18 @@ struct CrossedForms {
 
 CrossedForms divide_launches(const Form& form, int teams) {
   const Shape partials = {teams, form.flat().row_length};
-  const auto with_scratch = [&] {
-    FlatPart flat = form.flat();
-    auto next = static_cast<int>(form.buffers().size());
-    for (Instruction& x : flat.body) {
-      if (x.kind == kReduceRows) x.buffer = next++;
-    }
-    return flat;
-  };
+  const auto scratch = static_cast<int>(form.buffers().size());
   return {*form.rewritten(numbered("along", teams),
-                          [&] { return first_launch(with_scratch(), partials); }),
-          *form.rewritten(numbered("over", teams),
-                          [&] { return second_launch(with_scratch(), partials); })};
+                          [&] { return first_launch(form.flat(), scratch, partials); }),
+          *form.rewritten(numbered("over", teams), [&] {
+            return combine_partials(form.flat(), kReduceRows, scratch, partials);
+          })};
 }
 
 int teams_of(const CrossedRows& schedule) { return schedule.blocks * schedule.along.team.rows; }
 
 CrossedRows with_second_launch(CrossedRows crossed, const Form& form, const Setting& setting) {
-  const Form& over = divide_launches(form, teams_of(crossed)).over;
-  const PartSchedule second = choose_for_part(over, {.target = setting.target,
-                                                     .numerics = setting.numerics,
-                                                     .lengths = all_lengths(over.flat()),
-                                                     .may_add_launches = false});
-  if (const auto* resident = std::get_if<ResidentRows>(&second)) {
-    crossed.over = *resident;
-  } else {
-    crossed.over = std::get<StreamedRows>(second);
-  }
+  crossed.over = choose_combining(divide_launches(form, teams_of(crossed)).over, setting);
   return crossed;
 }
 
@@ -175,11 +128,8 @@ Works work_of(const CrossedRows& schedule, const Form& form, const Setting& sett
       {static_cast<double>(teams_of(schedule)), counter.vectors(), counter.warp_rows()});
   Work first = counter.take_rows(1, held * cut.width * sweeps.words, 1);
   first.blocks = schedule.blocks;
-
-  const Setting second{setting.target, setting.numerics, all_lengths(forms.over.flat())};
-  Works works =
-      std::visit([&](const auto& x) { return work_of(x, forms.over, second); }, schedule.over);
-  works.insert(works.begin(), first);
+  Works works = {first};
+  add_work(schedule.over, forms.over, setting, works);
   return works;
 }
 
@@ -189,9 +139,8 @@ PartCodes code_of(const CrossedRows& schedule, const Form& form, Pointers& point
       pointers.add_scratch(x.dtype, form.flat().row_length * teams_of(schedule));
   }
   const CrossedForms forms = divide_launches(form, teams_of(schedule));
-  PartCodes launches =
-      std::visit([&](const auto& x) { return code_of(x, forms.over, pointers); }, schedule.over);
-  launches.insert(launches.begin(), row_after_row(schedule, forms.along, pointers));
+  PartCodes launches = one_launch(row_after_row(schedule, forms.along, pointers));
+  add_code(schedule.over, forms.over, pointers, launches);
   return launches;
 }
 

@@ -48,7 +48,8 @@ std::string describe(const ResidentRows& x) {
 }
 
 std::string describe(const StreamedRows& x) {
-  std::string split = in_pieces(x.pieces);
+  std::string split = x.spread > 1 ? fmt::format(", {} to a row", x.spread) : "";
+  split += in_pieces(x.pieces);
   if (x.combining_team) split += fmt::format(" and combined by {} lanes", x.combining_team->lanes);
   return fmt::format(
       "{}, {} in flight{}{}",
@@ -62,9 +63,17 @@ std::string describe(const ScannedRows& x) {
                      x.in_flight);
 }
 
+std::string describe_either(const CombiningRows& x) {
+  return std::visit([](const auto& rows) { return describe(rows); }, x);
+}
+
 std::string describe(const CrossedRows& x) {
   return fmt::format("{}, with accumulators over the rows in {} blocks; then {}", describe(x.along),
-                     x.blocks, std::visit([](const auto& y) { return describe(y); }, x.over));
+                     x.blocks, describe_either(x.over));
+}
+
+std::string describe(const ReducedTiles& x) {
+  return fmt::format("{}, each reduced; then {}", describe(x.tiles), describe_either(x.over));
 }
 
 }  // namespace

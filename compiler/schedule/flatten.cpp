@@ -1,6 +1,8 @@
 #include "compiler/schedule/flatten.h"
 
 #include <algorithm>
+#include <map>
+#include <ranges>
 
 #include "compiler/ir/saturating.h"
 #include "compiler/schedule/loop_facts.h"
@@ -30,6 +32,26 @@ int find_leader(const Part& part, std::span<const uint64_t> dependences) {
   return leader;
 }
 
+// A large access along whose innermost loop the most bytes lie. Among equals a store decides.
+std::optional<int> find_leading_direction(const Part& part, std::span<const uint64_t> dependences,
+                                          const std::map<int, Strides>& strides) {
+  std::map<ptrdiff_t, int> bytes_along;
+  std::vector<std::pair<int, ptrdiff_t>> large;
+  for (const auto& [k, own] : strides) {
+    const auto inner = std::ranges::find(own, 1) - own.begin();
+    if (inner == std::ssize(own) || dependences[k] != all_loops_of(part)) continue;
+    bytes_along[inner] += bytes_of(part.body[k].dtype);
+    large.emplace_back(k, inner);
+  }
+  if (large.empty()) return std::nullopt;
+  return std::ranges::max(large, {},
+                          [&](const auto& x) {
+                            return std::pair(bytes_along[x.second],
+                                             part.body[x.first].kind == Instruction::Kind::kStore);
+                          })
+      .first;
+}
+
 bool is_strided(const Loops& loops, std::span<const int> order) {
   // A pooling window lies in several such short runs, between which lie those of its neighbours.
   constexpr int kShortRun = 7;
@@ -40,9 +62,18 @@ bool is_strided(const Loops& loops, std::span<const int> order) {
          !loops.is_reduced(order[order.size() - 2]);
 }
 
+int64_t run_of(const Loops& loops, std::span<const int> order) {
+  Expr run = 1;
+  for (const int loop : std::views::reverse(order)) {
+    if (!loops.is_reduced(loop)) break;
+    run *= loops.extents[loop];
+  }
+  return run == loops.row_length() ? 1 : std::max<int64_t>(run.constant().value_or(1), 1);
+}
+
 bool varies_along_row(const Instruction& instruction, const FlatPart& flat) {
   using enum Instruction::Kind;
-  return instruction.kind == kReduce || instruction.kind == kScan ||
+  return instruction.kind == kReduce || instruction.combines_neighbours() ||
          instruction.kind == kReduceRows || instruction.is_scatter() ||
          has_variable(instruction.variables(), kVectorVariable) ||
          std::ranges::any_of(instruction.operands, [&](int operand) {
@@ -107,6 +138,7 @@ FlatPart flatten(const Part& part) {
   const Axes order =
       order_by_stride(typical_strides(part.body[flat.leader].index, loops.extents.size()));
   flat.is_strided = is_strided(loops, order);
+  flat.run = run_of(loops, order);
   // The updates that meet in an element take effect in row-major order, wherever they lie.
   Axes along_order = order;
   if (loops.reduced != 0 && part.body.back().is_scatter()) std::ranges::sort(along_order);
@@ -116,33 +148,53 @@ FlatPart flatten(const Part& part) {
   return flat;
 }
 
+FlatPart spread_runs(const FlatPart& flat) {
+  FlatPart columns{.row_count = flat.row_count * flat.run,
+                   .row_length = floor_div(flat.row_length, flat.run),
+                   .is_full_size = flat.is_full_size,
+                   .leader = flat.leader,
+                   .is_strided = true};
+  const Expr column = Expr::variable(kRowVariable, columns.row_count);
+  const Expr within_run = mod(column, flat.run);
+  Substitution spread(
+      {floor_div(column, flat.run),
+       Expr::variable(kVectorVariable, columns.row_length) * flat.run + within_run});
+  for (size_t k = 0; k < flat.body.size(); ++k) {
+    Instruction& x = columns.body.emplace_back(spread(flat.body[k]));
+    if (x.kind == Instruction::Kind::kStore && !flat.varies[k]) x.guard.push_back(-within_run);
+    columns.varies.push_back(varies_along_row(x, columns));
+  }
+  guard_against_empty_rows(columns);
+  return columns;
+}
+
 std::optional<FlatPart> flatten_transposing(const Part& part) {
-  using enum Instruction::Kind;
   const Shape& extents = part.loops.extents;
   if (extents.size() < 2) return std::nullopt;
-  const auto store = std::ranges::max_element(part.body, {}, [](const Instruction& x) {
-    return x.kind == kStore && x.guard.empty() ? bytes_of(x.dtype) : 0;
-  });
-  if (store->kind != kStore) return std::nullopt;
-  const Strides written = typical_strides(store->index, extents.size());
-  const auto inner = static_cast<int>(std::ranges::find(written, 1) - written.begin());
-  if (inner == std::ssize(written)) return std::nullopt;
-
-  FlatPart result{.leader = static_cast<int>(store - part.body.begin())};
-  Strides read;
-  uint64_t across = 0;
+  const std::vector<uint64_t> dependences = find_dependences(part);
+  std::map<int, Strides> strides;
   for (int k = 0; k < std::ssize(part.body); ++k) {
-    const Instruction& load = part.body[k];
-    if (load.kind != kLoad || !load.operands.empty() || !load.guard.empty()) continue;
-    Strides strides = typical_strides(load.index, extents.size());
-    const uint64_t run = contiguous_loops(strides, extents, uint64_t{1} << inner);
-    if (strides[inner] == 0 || strides[inner] == 1 || run == 0) continue;
-    if (across == 0) std::tie(across, read) = std::pair(run, std::move(strides));
+    const Instruction& x = part.body[k];
+    if (x.accesses_memory() && x.guard.empty() && x.variables() >> kFirstSubscript == 0)
+      strides.emplace(k, typical_strides(x.index, extents.size()));
+  }
+  const std::optional<int> leader = find_leading_direction(part, dependences, strides);
+  if (!leader) return std::nullopt;
+  const Strides& along = strides.at(*leader);
+  const auto inner = static_cast<int>(std::ranges::find(along, 1) - along.begin());
+
+  FlatPart result{.leader = *leader};
+  const Strides* crossing = nullptr;
+  uint64_t across = 0;
+  for (const auto& [k, own] : strides) {
+    const uint64_t run = contiguous_loops(own, extents, uint64_t{1} << inner);
+    if (own[inner] == 0 || own[inner] == 1 || run == 0) continue;
+    if (across == 0) std::tie(across, crossing) = std::pair(run, &own);
     if (run == across) result.crossing.push_back(k);
   }
-  if (across == 0) return std::nullopt;
-  flatten_loops(part, find_dependences(part), contiguous_loops(written, extents, across),
-                order_by_stride(read), order_by_stride(written), result);
+  if (crossing == nullptr) return std::nullopt;
+  flatten_loops(part, dependences, contiguous_loops(along, extents, across),
+                order_by_stride(*crossing), order_by_stride(along), result);
   return result;
 }
 

@@ -32,7 +32,9 @@ struct FlatPart {
   int leader = 0;
   // Whether its neighbouring elements are mostly in different rows, as a column's are.
   bool is_strided = false;
-  // The loads that are contiguous from row to row. Only flatten_transposing() finds them.
+  // If a row lies in runs of a constant length, between which lie its neighbours': that length.
+  int64_t run = 1;
+  // The accesses that are contiguous from row to row. Only flatten_transposing() finds them.
   std::vector<int> crossing;
 
   bool has(Instruction::Kind kind) const;
@@ -40,8 +42,14 @@ struct FlatPart {
 
 FlatPart flatten(const Part& part);
 
-// For a pointwise part whose loads and stores are contiguous along different loops. Its largest
-// store is then contiguous along the rows.
+// The part with a column for each element of a run, so that neighbours in memory are in
+// neighbouring rows. Its reductions still span the `flat.run` columns of a whole row, and only the
+// first of those stores what is the same for all.
+FlatPart spread_runs(const FlatPart& flat);
+
+// For a part whose accesses are contiguous along different loops, and whose loops are all reduced
+// or none. Most of its bytes are then contiguous along the rows, and a reduction spans all of
+// those.
 std::optional<FlatPart> flatten_transposing(const Part& part);
 
 }  // namespace kfuse

@@ -1,5 +1,7 @@
 #include "compiler/schedule/limits.h"
 
+#include <bit>
+
 #include "compiler/cost/target.h"
 #include "support/status.h"
 
@@ -37,6 +39,17 @@ absl::Status fits_reductions_over_rows(const Expr& row_length, int reductions) {
   if (row_length.constant() >= 2 && row_length.constant() <= longest) return absl::OkStatus();
   return resource_exhausted(
       "reductions over rows join those along them only for a constant length of 2 to {}", longest);
+}
+
+bool fits_groups(const Expr& row_length, const Expr& group_length) {
+  // A warp's vectors, and what a block holds in registers.
+  constexpr int64_t kLongestGroup = 256;
+  constexpr int64_t kLongestRow = 16384;
+  const int64_t row = row_length.constant().value_or(0);
+  const int64_t group = group_length.constant().value_or(0);
+  return group >= 2 && group <= kLongestGroup &&
+         std::has_single_bit(static_cast<uint64_t>(group)) && row > group && row <= kLongestRow &&
+         row % group == 0;
 }
 
 absl::Status fits_a_kernel(const KernelSize& size) {

@@ -39,5 +39,7 @@ absl::Status fits_a_part(const KernelSize& size);
 absl::Status fits_reductions_over_rows(const Expr& row_length, int reductions);
 // For the sum of a kernel's parts, of which twins count once.
 absl::Status fits_a_kernel(const KernelSize& size);
+// Whether a part may reduce groups of this length within its rows.
+bool fits_groups(const Expr& row_length, const Expr& group_length);
 
 }  // namespace kfuse

@@ -55,7 +55,7 @@ std::vector<Overwrite> find_safe_overwrites(const CutRows& rows, std::span<const
       const Instruction& x = rows.vectors.body[k];
       if (!x.accesses_memory()) continue;
       (x.kind == Instruction::Kind::kLoad ? loads : stores)[x.buffer].push_back(
-          {sweep, k, is_threads_own && std::ranges::count(sharing.shared_loads, k) == 0});
+          {sweep, k, is_threads_own && std::ranges::count(sharing.shared_accesses, k) == 0});
     }
   };
   for (int sweep = 0; sweep < std::ssize(sweeps); ++sweep) {

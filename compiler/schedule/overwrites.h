@@ -20,8 +20,8 @@ struct Overwrite {
 struct Sharing {
   // Otherwise all the lanes of a row make the loads that come before a sweep.
   bool has_one_thread = false;
-  // The loads that one thread makes for another.
-  std::span<const int> shared_loads;
+  // The accesses that one thread makes for another.
+  std::span<const int> shared_accesses;
 };
 
 // The pairs for which each element is loaded only by the thread that stores to the same index, and

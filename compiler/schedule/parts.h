@@ -48,15 +48,18 @@ struct Setting {
 using Proposals = std::vector<PartSchedule>;
 Proposals propose_tiles(const Form& form, const Setting& setting);
 Proposals propose_pointwise(const Form& form, const Setting& setting);
+Proposals propose_narrow_pointwise(const Form& form, const Setting& setting);
 Proposals propose_patches(const Form& form, const Setting& setting);
 Proposals propose_scatter(const Form& form, const Setting& setting);
 Proposals propose_scanned(const Form& form, const Setting& setting);
 Proposals propose_resident(const Form& form, const Setting& setting);
 Proposals propose_streamed(const Form& form, const Setting& setting);
 Proposals propose_crossed(const Form& form, const Setting& setting);
+Proposals propose_grouped(const Form& form, const Setting& setting);
+Proposals propose_reduced_tiles(const Form& form, const Setting& setting);
 
-// The one that choose_schedule() takes.
-PartSchedule choose_for_part(const Form& form, const Setting& setting);
+// The first, unless a later one is clearly faster.
+PartSchedule choose_among(const Proposals& all, const Form& form, const Setting& setting);
 
 // Each takes a schedule that was proposed for the form, and counts the work of its launches in
 // order, for rows of the setting's typical length.
@@ -69,6 +72,7 @@ Works work_of(const ResidentRows& schedule, const Form& form, const Setting& set
 Works work_of(const StreamedRows& schedule, const Form& form, const Setting& setting);
 Works work_of(const ScannedRows& schedule, const Form& form, const Setting& setting);
 Works work_of(const CrossedRows& schedule, const Form& form, const Setting& setting);
+Works work_of(const ReducedTiles& schedule, const Form& form, const Setting& setting);
 
 // What a part runs in one launch.
 struct PartCode {
@@ -125,6 +129,7 @@ PartCodes code_of(const ResidentRows& schedule, const Form& form, Pointers& poin
 PartCodes code_of(const StreamedRows& schedule, const Form& form, Pointers& pointers);
 PartCodes code_of(const ScannedRows& schedule, const Form& form, Pointers& pointers);
 PartCodes code_of(const CrossedRows& schedule, const Form& form, Pointers& pointers);
+PartCodes code_of(const ReducedTiles& schedule, const Form& form, Pointers& pointers);
 
 inline PartCodes one_launch(PartCode code) {
   PartCodes codes;
@@ -136,6 +141,8 @@ inline PartCodes one_launch(PartCode code) {
 
 // Runs the body in `count` threads, which find their numbers in the Index `vector`.
 PartCode for_each_thread(const Expr& count, int threads, code::Block body);
+// Whether every access of a pointwise part is then a whole vector, or one for all its elements.
+bool moves_whole_vectors(const Form& form);
 // The work and the code of a Pointwise schedule, for a form that is already rewritten.
 Work work_of_vectors(const Form& form, int threads, int width);
 PartCode one_vector_a_thread(const Form& form, int threads, int width, const Pointers& pointers,
@@ -148,11 +155,12 @@ inline bool is_pointwise(const Part& part) {
   return part.loops.reduced == 0 && !part.body.back().is_scatter();
 }
 
-// Whether it reduces along its rows, and neither scans nor reduces over them.
+// Whether it reduces along its rows, and neither scans, nor reduces over them or within them.
 inline bool only_reduces_rows(const Form& form) {
   return form.part().loops.reduced != 0 && !form.part().body.back().is_scatter() &&
          !form.flat().has(Instruction::Kind::kScan) &&
-         !form.flat().has(Instruction::Kind::kReduceRows);
+         !form.flat().has(Instruction::Kind::kReduceRows) &&
+         !form.flat().has(Instruction::Kind::kReduceGroups);
 }
 
 // The least power of two that is at least `count`, within `low` to `high`.

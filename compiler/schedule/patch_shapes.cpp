@@ -22,7 +22,7 @@ bool can_unroll(const Part& part) {
   const int64_t length = part.loops.row_length().constant().value_or(0);
   return length >= 1 && length <= kMaxUnrolledRow &&
          std::ranges::none_of(part.body, [](const Instruction& x) {
-           return x.kind == kScan || x.kind == kReduceRows || x.is_scatter() ||
+           return x.combines_neighbours() || x.kind == kReduceRows || x.is_scatter() ||
                   x.accumulation != Instruction::Accumulation::kCombined;
          });
 }

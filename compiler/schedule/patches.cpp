@@ -10,19 +10,6 @@
 namespace kfuse {
 namespace {
 
-// Then a thread's vector is already all that a patch could give it.
-bool moves_whole_vectors(const Form& form) {
-  const FlatPart& flat = form.flat();
-  const VectorCode& code = form.cut({fitting_width(flat, preferred_width(flat))}).vectors;
-  for (int k = 0; k < std::ssize(code.body); ++k) {
-    if (code.body[k].accesses_memory() && code.placements[k].kind != Placement::kPerVector &&
-        flat.varies[k] && !code.is_vectorized(k)) {
-      return false;
-    }
-  }
-  return true;
-}
-
 // A patch is one element of the unrolled part.
 struct Unrolled {
   Unrolled(const Patches& schedule, const Form& original)

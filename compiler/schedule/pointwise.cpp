@@ -17,18 +17,44 @@ const Form* form_for(const Pointwise& schedule, const Form& form) {
   return schedule.pairs_halves ? with_paired_halves(form) : &form;
 }
 
+Pointwise with_widest_vectors(const Form& form, const Setting& setting) {
+  Pointwise schedule{setting.threads, 1, with_paired_halves(form) != nullptr};
+  const FlatPart& flat = form_for(schedule, form)->flat();
+  schedule.width = fitting_width(flat, preferred_width(flat));
+  return schedule;
+}
+
 }  // namespace
+
+bool moves_whole_vectors(const Form& form) {
+  const FlatPart& flat = form.flat();
+  const VectorCode& code = form.cut({fitting_width(flat, preferred_width(flat))}).vectors;
+  for (int k = 0; k < std::ssize(code.body); ++k) {
+    if (code.body[k].accesses_memory() && code.placements[k].kind != Placement::kPerVector &&
+        flat.varies[k] && !code.is_vectorized(k)) {
+      return false;
+    }
+  }
+  return true;
+}
 
 Proposals propose_pointwise(const Form& form, const Setting& setting) {
   if (!is_pointwise(form.part())) return {};
-  Pointwise best{setting.threads, 1, with_paired_halves(form) != nullptr};
-  const FlatPart& flat = form_for(best, form)->flat();
-  best.width = fitting_width(flat, preferred_width(flat));
-  Proposals proposals = {best};
-  if (setting.wants_near_ties) {
-    proposals.emplace_back(Pointwise{2 * best.threads, best.width, best.pairs_halves});
-    if (best.width > 1)
-      proposals.emplace_back(Pointwise{best.threads, best.width / 2, best.pairs_halves});
+  const Pointwise widest = with_widest_vectors(form, setting);
+  if (!setting.wants_near_ties) return {widest};
+  return {widest, Pointwise{2 * widest.threads, widest.width, widest.pairs_halves}};
+}
+
+// With narrower vectors, the single elements that a warp accesses lie closer together.
+Proposals propose_narrow_pointwise(const Form& form, const Setting& setting) {
+  if (!is_pointwise(form.part())) return {};
+  Pointwise narrow = with_widest_vectors(form, setting);
+  int halvings = setting.wants_near_ties ? 1 : 0;
+  if (!moves_whole_vectors(*form_for(narrow, form))) halvings = 2;
+  Proposals proposals;
+  for (; halvings > 0 && narrow.width > 1; --halvings) {
+    narrow.width /= 2;
+    proposals.emplace_back(narrow);
   }
   return proposals;
 }

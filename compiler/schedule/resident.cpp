@@ -69,6 +69,19 @@ Proposals propose_resident(const Form& form, const Setting& setting) {
   return proposals;
 }
 
+// A group lies within one vector of each of some lanes of a warp. No other schedule can reduce one.
+Proposals propose_grouped(const Form& form, const Setting& setting) {
+  const std::vector<Instruction>& body = form.part().body;
+  const auto reduction =
+      std::ranges::find(body, Instruction::Kind::kReduceGroups, &Instruction::kind);
+  if (reduction == body.end()) return {};
+  const auto group = static_cast<int>(reduction->index.constant_term());
+  const Cut cut{std::clamp(preferred_width(form.flat()), group / kWarpSize, group)};
+  const int lanes = lanes_for_row(cut, setting);
+  const auto held = static_cast<int>(divide_up(setting.lengths.most / cut.width, lanes));
+  return {ResidentRows{row_team(lanes, setting), cut, held}};
+}
+
 // A block waits for its loads in each sweep that has any, and at each of a cluster's barriers.
 Works work_of(const ResidentRows& schedule, const Form& form, const Setting& setting) {
   const Sweeps& sweeps = form.sweeps(true);

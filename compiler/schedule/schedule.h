@@ -43,8 +43,8 @@ struct Pointwise {
   bool pairs_halves = false;  // See pair_halves().
 };
 
-// A block takes a square of rows and of positions in them. The loads that are contiguous from row
-// to row go through a tile in shared memory, so that they and the stores are both coalesced.
+// A block takes a square of rows and of positions in them. The accesses that are contiguous from
+// row to row go through a tile in shared memory, so that they and the others are both coalesced.
 struct Tiles {
   int threads;
   int width;
@@ -94,6 +94,9 @@ struct StreamedRows {
   // The loads that the first sweep leaves in shared memory, each with room for so many elements.
   std::vector<int> stashed;
   int64_t stashed_length = 0;
+  // With more than one, each row is taken as so many columns, whose pieces are all combined. See
+  // spread_runs().
+  int spread = 1;
 };
 
 // A team takes a few vectors through all the sweeps, and then the next few, with a carry. A column
@@ -107,17 +110,27 @@ struct ScannedRows {
   int pieces = 1;
 };
 
+// For a last launch, which reduces what the blocks or teams of the first have left.
+using CombiningRows = std::variant<ResidentRows, StreamedRows>;
+
 // For reductions both along the rows and over them, as in the backward pass of a norm. A few blocks
 // take one row after another, and each lane accumulates its own positions. A second launch combines
 // the teams' results.
 struct CrossedRows {
   ResidentRows along;
   int blocks;
-  std::variant<ResidentRows, StreamedRows> over;
+  CombiningRows over;
+};
+
+// For a part that transposes, and reduces all its elements to single values. Each tile leaves its
+// own.
+struct ReducedTiles {
+  Tiles tiles;
+  CombiningRows over;
 };
 
 using PartSchedule = std::variant<Pointwise, Tiles, Patches, Scatter, ResidentRows, StreamedRows,
-                                  ScannedRows, CrossedRows>;
+                                  ScannedRows, CrossedRows, ReducedTiles>;
 
 struct Schedule {
   struct Variant {

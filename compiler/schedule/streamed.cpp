@@ -58,13 +58,17 @@ std::vector<int> loads_to_stash(const StreamedRows& rows, const Form& form,
   return loads;
 }
 
-// A block takes a sector's worth of columns, and each lane a few pieces.
-Team combining_team_for(int pieces) {
-  constexpr int kColumns = 8;
+// A block takes the columns whose accumulators fill a sector, and each lane a few pieces.
+Team combining_team_for(const FlatPart& flat, int pieces) {
   constexpr int kPiecesALane = 4;
-  const int lanes =
-      power_of_two_for(pieces / kPiecesALane, kWarpSize / kColumns, kMaxLanes / kColumns);
-  return {lanes, kColumns, true};
+  unsigned words = 1;
+  for (const Instruction& x : flat.body) {
+    if (x.kind == Instruction::Kind::kReduce)
+      words = std::max<unsigned>(words, accumulator_words(x));
+  }
+  const int columns = kSectorBytes / 4 / static_cast<int>(std::bit_floor(words));
+  return {power_of_two_for(pieces / kPiecesALane, kWarpSize / columns, kMaxLanes / columns),
+          columns, true};
 }
 
 void propose_splits(StreamedRows rows, const Form& form, const Setting& setting,
@@ -80,8 +84,22 @@ void propose_splits(StreamedRows rows, const Form& form, const Setting& setting,
   if (rows.pieces > 1 && (streams_again || !rows.team.is_interleaved)) proposals.emplace_back(rows);
   if (pieces < 2 || !rows.team.is_interleaved) return;
   rows.pieces = pieces;
-  rows.combining_team = combining_team_for(pieces);
+  rows.combining_team = combining_team_for(form.flat(), pieces_a_row(rows));
   proposals.emplace_back(rows);
+}
+
+// Short runs leave sectors in part, and lose their vectors, as in a channels-last group norm.
+void propose_spread(const Form& form, bool is_online, Setting setting, Proposals& proposals) {
+  constexpr int64_t kLongRun = 256;
+  const int64_t run = form.flat().run;
+  if (run == 1 || run >= kLongRun) return;
+  const Form& columns = streamed_form(form, is_online, true);
+  if (!suits_columns(columns.flat())) return;
+  setting.lengths.typical /= run;
+  StreamedRows rows = stream_whole_rows(columns, setting).front();
+  rows.is_online = is_online;
+  rows.spread = static_cast<int>(run);
+  propose_splits(rows, columns, setting, proposals);
 }
 
 }  // namespace
@@ -111,7 +129,9 @@ Proposals propose_streamed(const Form& form, const Setting& setting) {
     if (!rows.stashed.empty()) rows.stashed_length = setting.lengths.most;
     proposals.emplace_back(rows);
   }
-  if (setting.may_add_launches) propose_splits(*split, streamed, setting, proposals);
+  if (!setting.may_add_launches) return proposals;
+  propose_splits(*split, streamed, setting, proposals);
+  propose_spread(form, split->is_online, setting, proposals);
   return proposals;
 }
 

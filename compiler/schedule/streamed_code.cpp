@@ -42,7 +42,7 @@ class StreamWriter {
 
   // Combines the pieces of the sweep's reductions, and leaves each in its `combined` buffer.
   PartCode write_combination(const Sweep& sweep) && {
-    const Sweep reducing{.along = reductions(sweep)};
+    const Sweep reducing{.along = team_.all(Instruction::Kind::kReduce, sweep)};
     Block stores;
     for (const int k : reducing.along)
       stores += Assignment{combined(k, true), team_.of_row("v", k)};
@@ -61,7 +61,7 @@ class StreamWriter {
         body += sequence(stream(sweep), team_.end(sweep));
       } else if (&sweep == &sweeps.back()) {
         body += stream(sweep);
-        for (const int k : reductions(sweep)) body += write_piece(k);
+        for (const int k : team_.accumulating(sweep)) body += write_piece(k);
       } else if (partials_.at(sweep.along.front()).combined) {
         for (const int k : sweep.along) body += team_.define(k, {}, combined(k, false));
       } else {
@@ -83,10 +83,6 @@ class StreamWriter {
     return part;
   }
 
-  std::vector<int> reductions(const Sweep& sweep) const {
-    return team_.all(Instruction::Kind::kReduce, sweep);
-  }
-
   int room_for(int load) const {
     return static_cast<int>(stash_bytes(team_.code().body[load], schedule_.stashed_length));
   }
@@ -97,7 +93,7 @@ class StreamWriter {
         "Index", "end",
         Expression("minimum").of("Index")(Expression("start") + run_length, "vectors")));
     Block accumulation;
-    for (const int k : reductions(sweep)) {
+    for (const int k : team_.accumulating(sweep)) {
       const Expression accumulator = team_.of_row("accumulator", k);
       run += team_.declare("partial", k);
       accumulation +=
@@ -145,15 +141,23 @@ class StreamWriter {
     return stores;
   }
 
+  // The pieces of a spread row are those of each of its columns.
   Block read_pieces(const Sweep& sweep) const {
+    const int spread = schedule_.spread;
+    Expression position = team_.position_of_piece("piece", schedule_.pieces);
+    if (spread > 1) {
+      const Expression column = team_.position_of_piece(0, 1);
+      position = team_.position_of_piece(Expression("piece") / spread, schedule_.pieces) -
+                 Expression("umod")(column, spread) + Expression("piece") % spread;
+    }
     Block body;
-    for (const int k : reductions(sweep)) {
+    for (const int k : team_.accumulating(sweep)) {
       const Expression accumulator = team_.of_row("accumulator", k);
-      const Expression piece = partial(k, "piece", false);
+      const Expression piece = partial(k, position, false);
       body += Assignment{accumulator, team_.combined(k, accumulator, piece)};
     }
     return sequence(code::Loop{"int", "piece", Expression("Team::lane")(),
-                               Expression("piece") < schedule_.pieces, "Team::kLanes",
+                               Expression("piece") < schedule_.pieces * spread, "Team::kLanes",
                                team_.for_each_row(std::move(body))});
   }
 
@@ -162,8 +166,9 @@ class StreamWriter {
   }
 
   Block write_piece(int k) const {
-    const Assignment store{partial(k, Expression("lane") / "Team::kLanes", true),
-                           team_.of_row("accumulator", k)};
+    const Expression position =
+        team_.position_of_piece(Expression("lane") / "Team::kLanes", schedule_.pieces);
+    const Assignment store{partial(k, position, true), team_.of_row("accumulator", k)};
     return team_.for_each_row(
         sequence(team_.combine_lanes(k), code::only_where(is_writer(), sequence(store))));
   }
@@ -172,13 +177,13 @@ class StreamWriter {
     return pointers_.to(*partials_.at(k).combined, is_written)[team_.position_of_piece(0, 1)];
   }
 
-  Expression partial(int k, const Expression& piece, bool is_written) const {
+  Expression partial(int k, const Expression& position, bool is_written) const {
     Expression array = pointers_.to(partials_.at(k).pieces, is_written);
     if (team_.code().body[k].accumulation != Instruction::Accumulation::kCombined) {
       array = Expression("reinterpret_cast")
                   .of(code::pointer_to(team_.accumulator_type(k), is_written))(array);
     }
-    return array[team_.position_of_piece(piece, schedule_.pieces)];
+    return array[position];
   }
 
   const StreamedRows& schedule_;
@@ -193,7 +198,7 @@ class StreamWriter {
 }  // namespace
 
 PartCodes code_of(const StreamedRows& schedule, const Form& form, Pointers& pointers) {
-  const Form& streamed = streamed_form(form, schedule.is_online);
+  const Form& streamed = streamed_form(form, schedule.is_online, schedule.spread > 1);
   const FlatPart& flat = streamed.flat();
   const std::vector<Sweep>& all = streamed.sweeps(false).list;
   std::map<int, Partials> partials;
@@ -213,8 +218,9 @@ PartCodes code_of(const StreamedRows& schedule, const Form& form, Pointers& poin
                   [&](int k) { return flat.body[k].kind != Instruction::Kind::kReduce; });
     for (const int k : reductions) {
       const Instruction& x = flat.body[k];
-      partials[k] = {
-          pointers.add_scratch(x.dtype, flat.row_count * schedule.pieces * accumulator_words(x))};
+      if (const int words = accumulator_words(x); words > 0)
+        partials[k].pieces =
+            pointers.add_scratch(x.dtype, flat.row_count * schedule.pieces * words);
     }
     launches.push_back(
         StreamWriter(schedule, streamed, schedule.pieces, partials, pointers).write(sweeps));

@@ -20,8 +20,11 @@ Work work_of_partials(const StreamedRows& rows, const Form& form, const Sweep& s
     const double accesses = blocks * rows.team.rows * band * results;
     const int bytes = (is_combined ? 1 : accumulator_words(x)) * bytes_of(x.dtype);
     work.bytes += accesses * bytes;
-    // An instruction takes one row of each band.
+    // An instruction takes one row of each band, and as much of a struct as its size aligns.
+    const int instructions =
+        bytes == 0 ? 0 : bytes >> std::countr_zero(static_cast<unsigned>(bytes));
     work.sectors +=
+        instructions *
         std::max(accesses * std::min(bytes * band, kSectorBytes) / kSectorBytes, blocks);
   }
   return work;
@@ -34,7 +37,7 @@ class StreamCounter {
       : schedule_(schedule),
         form_(form),
         sweeps_(form.sweeps(false).list),
-        length_(setting.lengths.typical),
+        length_(setting.lengths.typical / schedule.spread),
         counter_(form, length_, schedule.team, schedule.cut) {
     // Between two sweeps of a row come those of all the rows that are in progress.
     const Target& target = setting.target;
@@ -99,8 +102,8 @@ class StreamCounter {
     const StreamedRows rows = for_combining(schedule_);
     TeamCounter counter(form_, length_, rows.team, rows.cut);
     counter.add_sweep(finish, 1);
-    Work work = counter.take_rows(1, 0, std::ceil(rows.pieces / (4.0 * rows.team.lanes)));
-    work.add(work_of_partials(rows, form_, *combined, work.blocks, rows.pieces));
+    Work work = counter.take_rows(1, 0, std::ceil(pieces_a_row(rows) / (4.0 * rows.team.lanes)));
+    work.add(work_of_partials(rows, form_, *combined, work.blocks, pieces_a_row(rows)));
     return work;
   }
 
@@ -109,7 +112,7 @@ class StreamCounter {
   void add_earlier(const StreamedRows& rows, const Sweep* end, Work& work) const {
     for (const Sweep& sweep : std::span(sweeps_.data(), end)) {
       Work reads = work_of_partials(rows, form_, sweep, work.blocks,
-                                    rows.combining_team ? rows.team.lanes : rows.pieces,
+                                    rows.combining_team ? rows.team.lanes : pieces_a_row(rows),
                                     rows.combining_team.has_value());
       // The lanes of a warp read the same.
       if (rows.combining_team) reads.sectors /= std::max(kWarpSize / rows.team.rows, 1);
@@ -129,7 +132,8 @@ class StreamCounter {
 }  // namespace
 
 Works work_of(const StreamedRows& schedule, const Form& form, const Setting& setting) {
-  StreamCounter counter(schedule, streamed_form(form, schedule.is_online), setting);
+  StreamCounter counter(schedule, streamed_form(form, schedule.is_online, schedule.spread > 1),
+                        setting);
   return schedule.pieces == 1 ? Works{std::move(counter).whole()} : std::move(counter).split();
 }
 

@@ -10,7 +10,7 @@ using enum Instruction::Kind;
 // The 32-bit registers that hold one value.
 int words_of(DType dtype) { return bytes_of(dtype) > 4 ? 2 : 1; }
 
-bool ends_sweep(const Instruction& x) { return x.kind == kReduce || x.kind == kScan; }
+bool ends_sweep(const Instruction& x) { return x.kind == kReduce || x.combines_neighbours(); }
 
 // Whether it runs for its own sake, whatever uses it.
 bool is_goal(const Instruction& x) {
@@ -59,7 +59,7 @@ Sweeps plan_sweeps(const FlatPart& flat, bool may_keep) {
         continue;
       }
       computed_in[k] = sweep;
-      sweeps.is_kept[k] = body[k].kind == kScan || body[k].kind == kReduceRows;
+      sweeps.is_kept[k] = body[k].combines_neighbours() || body[k].kind == kReduceRows;
       along.push_back(k);
       for (const int operand : body[k].operands) last_used_in[operand] = sweep;
     }

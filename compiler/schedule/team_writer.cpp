@@ -24,7 +24,8 @@ TeamWriter::TeamWriter(const Form& form, const Options& options, const Pointers&
       rows_(form.cut(options.cut)),
       sweeps_(form.sweeps(options.may_keep)),
       row_count_(bands_of(form.flat(), options.cut)),
-      vectors_(rows_.vectors, sweeps_, pointers, {options.held}) {
+      vectors_(rows_.vectors, sweeps_, pointers,
+               {.held = options.held, .takes_whole_rows = options.team.lanes == 1}) {
   if (!rows_.rest) return;
   const std::optional<int> held = options.may_keep ? std::optional(1) : std::nullopt;
   edges_.emplace(*rows_.rest, sweeps_, pointers, VectorWriter::Options{held, "_edge"});
@@ -34,6 +35,12 @@ std::vector<int> TeamWriter::all(Instruction::Kind kind, const Sweep& sweep) con
   std::vector<int> found;
   std::ranges::copy_if(sweep.along, std::back_inserter(found),
                        [&](int k) { return at(k).kind == kind; });
+  return found;
+}
+
+std::vector<int> TeamWriter::accumulating(const Sweep& sweep) const {
+  std::vector<int> found = all(Instruction::Kind::kReduce, sweep);
+  std::erase_if(found, [&](int k) { return accumulator_words(at(k)) == 0; });
   return found;
 }
 
@@ -94,7 +101,7 @@ Block TeamWriter::one_row(const Expression& first_row, Block body) const {
 
 Block TeamWriter::begin(const Sweep& sweep) const {
   Block block = vectors_.once_a_row(sweep.before, {"has_row", code::equal("lane", 0)});
-  for (const int k : all(Instruction::Kind::kReduce, sweep)) block += declare("accumulator", k);
+  for (const int k : accumulating(sweep)) block += declare("accumulator", k);
   return block;
 }
 
@@ -108,7 +115,7 @@ Block TeamWriter::sweep_held(const Sweep& sweep, const Expression& first, bool i
     block += sequence(edges_->declarations(sweep.along), for_edge(edges_->loads(sweep.along)));
   block += for_each_held(first, is_full, vectors_.loads(sweep.along));
   Block ending;
-  for (const int k : has_partials ? all(Instruction::Kind::kReduce, sweep) : std::vector<int>()) {
+  for (const int k : has_partials ? accumulating(sweep) : std::vector<int>()) {
     const Expression accumulator = of_row("accumulator", k);
     const Expression partial = of_row("partial", k);
     block += code::variable("auto", numbered("partial", k),
@@ -128,7 +135,21 @@ Block TeamWriter::sweep_held(const Sweep& sweep, const Expression& first, bool i
 
 Block TeamWriter::end(const Sweep& sweep) const {
   Block block;
+  for (const int k : all(Instruction::Kind::kReduceGroups, sweep)) {
+    const int width = options_.cut.width;
+    const Expression held = Expression(numbered("v", k))["c"];
+    const Expression combine =
+        Expression("combine_group")
+            .of(static_cast<int>(at(k).index.constant_term()) / width, width);
+    block += code::unrolled("c", options_.held,
+                            sequence(code::Effect{combine(width > 1 ? held : code::address_of(held),
+                                                          identity(k), combiner(k))}));
+  }
   for (const int k : all(Instruction::Kind::kReduce, sweep)) {
+    if (at(k).accumulation == Accumulation::kSquares) {
+      block += define(k, {}, of_row("accumulator", mean_of(k)).member("squares"));
+      continue;
+    }
     Expression result = of_row("accumulator", k);
     if (at(k).accumulation == Accumulation::kPlainMean) {
       result = result.member("result")(code::index(at(k).index));
@@ -192,6 +213,12 @@ Expression TeamWriter::of_row(std::string_view name, int k) const {
   return rows_.vectors.is_columnwise ? all_rows["e"] : all_rows;
 }
 
+int TeamWriter::mean_of(int squares) const {
+  int k = 0;
+  while (at(k).accumulation != Accumulation::kMean || at(k).operands != at(squares).operands) ++k;
+  return k;
+}
+
 bool TeamWriter::has_struct_accumulator(int k) const {
   return at(k).accumulation != Accumulation::kCombined;
 }
@@ -201,8 +228,8 @@ Expression TeamWriter::accumulator_type(int k) const {
     case Accumulation::kCombined: break;
     case Accumulation::kPlainMean: return Expression("Mean").of(at(k).dtype);
     case Accumulation::kExponentials: return "Exponentials";
-    case Accumulation::kSquares: return Expression("Moments").of("true");
-    case Accumulation::kMean: return Expression("Moments").of("false");
+    case Accumulation::kMean:
+    case Accumulation::kSquares: return "Moments";
   }
   return at(k).dtype;
 }
@@ -236,8 +263,8 @@ int accumulator_words(const Instruction& reduction) {
     case Accumulation::kCombined: return 1;
     case Accumulation::kExponentials: return 2;
     case Accumulation::kPlainMean: return 3;
-    case Accumulation::kSquares:
-    case Accumulation::kMean: return 4;
+    case Accumulation::kMean: return 5;
+    case Accumulation::kSquares: return 0;
   }
   return 1;
 }

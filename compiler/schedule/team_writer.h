@@ -33,6 +33,8 @@ class TeamWriter {
   const Expr& row_count() const { return row_count_; }
   // The sweep's instructions that are of this kind.
   std::vector<int> all(Instruction::Kind kind, const Sweep& sweep) const;
+  // Its reductions that have an accumulator of their own.
+  std::vector<int> accumulating(const Sweep& sweep) const;
 
   // The whole part, in which each team runs `body` for one row. It ran the `sweeps`.
   PartCode part(code::Block body, std::span<const Sweep> sweeps) const;
@@ -46,7 +48,8 @@ class TeamWriter {
   code::Block begin(const Sweep& sweep) const;
   // A sweep of the held vectors, whose first is vector `first` of the row.
   code::Block sweep_held(const Sweep& sweep, const code::Expression& first, bool is_full) const;
-  // Combines the lanes' accumulators into the values of the sweep's reductions.
+  // Combines the lanes' accumulators into the values of the sweep's reductions, and their terms
+  // into those of its groups.
   code::Block end(const Sweep& sweep) const;
   // Declares reduction k's value. `setup` and `value` are as within for_each_row().
   code::Block define(int k, code::Block setup, code::Expression value) const;
@@ -77,6 +80,7 @@ class TeamWriter {
 
  private:
   const Instruction& at(int k) const { return rows_.vectors.body[k]; }
+  int mean_of(int squares) const;
   bool has_struct_accumulator(int k) const;
   bool fills_last_block() const { return exact_div(row_count_, options_.team.rows).has_value(); }
 
@@ -88,7 +92,8 @@ class TeamWriter {
   std::optional<VectorWriter> edges_;
 };
 
-// What a reduction keeps while it runs, in values of its dtype.
+// What a reduction keeps while it runs, in values of its dtype. A sum of squares is kept by its
+// mean.
 int accumulator_words(const Instruction& reduction);
 
 }  // namespace kfuse

@@ -96,10 +96,11 @@ int count_pieces(const Team& team, Cut cut, const Form& form, const Setting& set
   return static_cast<int>(pieces);
 }
 
-const Form& streamed_form(const Form& form, bool is_online) {
+const Form& streamed_form(const Form& form, bool is_online, bool is_spread) {
   const Form* online =
       is_online ? form.rewritten("online", [&] { return go_online(form.flat()); }) : nullptr;
-  return *(online != nullptr ? online : &form);
+  const Form& rows = *(online != nullptr ? online : &form);
+  return *(is_spread ? rows.rewritten("spread", [&] { return spread_runs(rows.flat()); }) : &rows);
 }
 
 std::vector<int> find_repeated_loads(const Form& streamed) {

@@ -32,7 +32,7 @@ std::optional<Columns> narrow_columns(const Form& form, Columns columns, const S
 Team column_team(int lanes, const Columns& columns, const Setting& setting);
 
 // The form in which a StreamedRows runs.
-const Form& streamed_form(const Form& form, bool is_online);
+const Form& streamed_form(const Form& form, bool is_online, bool is_spread = false);
 // The loads of whole rows that several of its sweeps make.
 std::vector<int> find_repeated_loads(const Form& streamed);
 // Whether it may go online, which changes rounding and has no answer for an empty row.
@@ -40,6 +40,7 @@ inline bool may_go_online(const Setting& setting) {
   return setting.numerics != Numerics::kStrict && setting.lengths.least > 0;
 }
 
+inline int pieces_a_row(const StreamedRows& split) { return split.pieces * split.spread; }
 // The shape of a launch that only combines the pieces of a split row.
 inline StreamedRows for_combining(StreamedRows split) {
   if (split.combining_team)

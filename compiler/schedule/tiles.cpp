@@ -1,15 +1,20 @@
-// The schedule that transposes through tiles in shared memory.
-#include "compiler/schedule/vector_writer.h"
+// The schedules that transpose through tiles in shared memory.
+#include "compiler/schedule/combining.h"
+#include "compiler/schedule/loop_facts.h"
+#include "compiler/schedule/tile_writer.h"
 #include "compiler/schedule/work_counter.h"
 
 namespace kfuse {
 namespace {
 
+using enum Instruction::Kind;
+
 const Form* as_transposing(const Form& form) {
   return form.rewritten("transposing", [&] { return flatten_transposing(form.part()); });
 }
 
-// Most of a tile's threads must have work, and the crossing loads must be vectors only across rows.
+// Most of a tile's threads must have work, and the crossing accesses must be vectors only across
+// rows.
 bool can_tile(const Tiles& tiles, const Form& transposing) {
   const FlatPart& flat = transposing.flat();
   if (std::min(estimate(flat.row_length), estimate(flat.row_count)) < side_of(tiles) / 2 ||
@@ -18,137 +23,118 @@ bool can_tile(const Tiles& tiles, const Form& transposing) {
   }
   const VectorCode& along = transposing.cut({tiles.width}).vectors;
   const VectorCode& across = transposing.cut({tiles.width, Cut::Kind::kAcross}).vectors;
-  return std::ranges::all_of(flat.crossing, [&](int load) {
-    return across.is_vectorized(load) && along.placements[load].kind != Placement::kContiguous;
+  return std::ranges::all_of(flat.crossing, [&](int k) {
+    return across.is_vectorized(k) && along.placements[k].kind != Placement::kContiguous;
   });
 }
 
-// Runs the body for each vector of the tile. `minor` counts the vectors of one line of it, and
-// `major` the lines.
-code::Block for_each_slot(const Tiles& tiles, const char* minor, const char* major,
-                          code::Block body) {
-  using code::Expression;
-  const int slots = side_of(tiles) * side_of(tiles) / tiles.width;
-  return code::unrolled(
-      "c", std::max(slots / tiles.threads, 1),
-      code::sequence(code::constant("int", "slot", Expression("c") * tiles.threads + "threadIdx.x"),
-                     code::constant("int", minor, Expression("slot") % "vectors_a_side"),
-                     code::constant("int", major, Expression("slot") / "vectors_a_side"),
-                     std::move(body)));
-}
-
-// Whether a slot lies within the tensor, where `row` and `vector` count in these steps.
-code::Condition is_within(const Tiles& tiles, const FlatPart& flat, int rows_a_step,
-                          int elements_a_step) {
-  using code::Expression;
-  const int side = side_of(tiles);
-  code::Condition tests;
-  if (const int slots = side * side / tiles.width; slots < tiles.threads)
-    tests.push_back(Expression("slot") < slots);
-  if (!exact_div(flat.row_count, side))
-    tests.push_back(Expression("row") < code::index(floor_div(flat.row_count, rows_a_step)));
-  if (!exact_div(flat.row_length, side))
-    tests.push_back(Expression("vector") <
-                    code::index(floor_div(flat.row_length, elements_a_step)));
-  return tests;
-}
-
-}  // namespace
-
-int shared_bytes_of(const Tiles& tiles, const Form& form) {
-  const FlatPart& flat = as_transposing(form)->flat();
-  int bytes = 0;
-  for (const int load : flat.crossing)
-    bytes += side_of(tiles) * side_of(tiles) * bytes_of(flat.body[load].dtype);
-  return bytes;
-}
-
-Proposals propose_tiles(const Form& form, const Setting& setting) {
-  const Form* transposing = is_pointwise(form.part()) ? as_transposing(form) : nullptr;
+std::vector<Tiles> find_tiles(const Form& form, const Setting& setting, int shared_bytes) {
+  const Form* transposing = as_transposing(form);
   if (transposing == nullptr) return {};
   for (const int width : {preferred_width(transposing->flat()), 1}) {
     const Tiles tiles{setting.threads, width};
-    if (shared_bytes_of(tiles, form) > setting.static_shared_bytes ||
-        !can_tile(tiles, *transposing))
-      continue;
+    if (shared_bytes_of(tiles, form) > shared_bytes || !can_tile(tiles, *transposing)) continue;
     if (!setting.wants_near_ties) return {tiles};
     return {tiles, Tiles{2 * tiles.threads, width}};
   }
   return {};
 }
 
-Works work_of(const Tiles& schedule, const Form& form, const Setting&) {
+// Whether each reduction takes all the elements, and only single values depend on one.
+bool only_totals(const Form& form) {
+  if (!only_reduces_rows(form) || form.part().loops.reduced != all_loops_of(form.part()))
+    return false;
+  const std::vector<Sweep>& sweeps = form.sweeps(false).list;
+  return sweeps.size() == 2 && sweeps.back().along.empty() &&
+         form.flat().row_length.range().min > 0 &&
+         std::ranges::all_of(form.flat().body, [](const Instruction& x) {
+           return x.accumulation == Instruction::Accumulation::kCombined && x.kind != kSubscript &&
+                  (x.kind != kStore || x.guard.empty());
+         });
+}
+
+// The two launches of ReducedTiles.
+const Form& without_totals(const Form& form) {
   const Form& transposing = *as_transposing(form);
+  return *transposing.rewritten("without totals", [&] {
+    FlatPart flat = transposing.flat();
+    for (Instruction& x : flat.body) {
+      if (is_stored_for_all_rows(x)) x = {.kind = kConstant, .dtype = x.dtype};
+    }
+    return flat;
+  });
+}
+
+const Form& totals_of(const Tiles& tiles, const Form& form) {
+  const Form& transposing = *as_transposing(form);
+  return *transposing.rewritten(numbered("totals", side_of(tiles)), [&] {
+    const Expr count = count_tiles(tiles, transposing.flat());
+    return combine_partials(transposing.flat(), kReduce, static_cast<int>(form.buffers().size()),
+                            {count, 1});
+  });
+}
+
+Work work_of_tiles(const Tiles& tiles, const Form& transposing) {
   const FlatPart& flat = transposing.flat();
-  const Sweep& sweep = transposing.sweeps(false).list.front();
-  const int64_t length = likely(flat.row_length);
-  const int side = side_of(schedule);
-  const int vectors_a_side = side / schedule.width;
-  WorkCounter counter(transposing, length);
-  counter.add_along({schedule.width, Cut::Kind::kAcross}, flat.crossing, vectors_a_side);
-  std::vector<int> others = sweep.before;
-  std::ranges::set_difference(sweep.along, flat.crossing, std::back_inserter(others));
-  counter.add_along({schedule.width}, others, kWarpSize / vectors_a_side);
-  const double blocks = static_cast<double>(divide_up(likely(flat.row_count), side)) *
-                        static_cast<double>(divide_up(length, side));
-  Work work =
-      counter.take(blocks, schedule.threads, schedule.width * transposing.sweeps(false).words, 2);
-  work.shared_bytes = shared_bytes_of(schedule, form);
-  return {work};
+  const Sweeps& sweeps = transposing.sweeps(false);
+  const int vectors_a_side = side_of(tiles) / tiles.width;
+  WorkCounter counter(transposing, likely(flat.row_length));
+  counter.add_along({tiles.width, Cut::Kind::kAcross}, flat.crossing, vectors_a_side);
+  std::vector<int> others = sweeps.list.front().before;
+  std::ranges::set_difference(sweeps.list.front().along, flat.crossing, std::back_inserter(others));
+  counter.add_along({tiles.width}, others, kWarpSize / vectors_a_side);
+  Work work = counter.take(static_cast<double>(likely(count_tiles(tiles, flat))), tiles.threads,
+                           tiles.width * sweeps.words, 2);
+  work.shared_bytes = shared_bytes_in(tiles, flat);
+  return work;
+}
+
+}  // namespace
+
+int shared_bytes_of(const Tiles& tiles, const Form& form) {
+  return shared_bytes_in(tiles, as_transposing(form)->flat());
+}
+
+Proposals propose_tiles(const Form& form, const Setting& setting) {
+  if (!is_pointwise(form.part())) return {};
+  const std::vector<Tiles> found = find_tiles(form, setting, setting.static_shared_bytes);
+  return {found.begin(), found.end()};
+}
+
+Proposals propose_reduced_tiles(const Form& form, const Setting& setting) {
+  constexpr int kBytesForAccumulators = 1 << 10;
+  if (!setting.may_add_launches || !only_totals(form)) return {};
+  Proposals proposals;
+  for (const Tiles& tiles :
+       find_tiles(form, setting, setting.static_shared_bytes - kBytesForAccumulators)) {
+    proposals.emplace_back(ReducedTiles{tiles, choose_combining(totals_of(tiles, form), setting)});
+  }
+  return proposals;
+}
+
+Works work_of(const Tiles& schedule, const Form& form, const Setting&) {
+  return {work_of_tiles(schedule, *as_transposing(form))};
+}
+
+Works work_of(const ReducedTiles& schedule, const Form& form, const Setting& setting) {
+  Work first = work_of_tiles(schedule.tiles, without_totals(form));
+  for (const Instruction& x : form.flat().body) {
+    if (x.kind == kReduce)
+      first.add({.bytes = bytes_of(x.dtype) * first.blocks, .sectors = first.blocks});
+  }
+  Works works = {first};
+  add_work(schedule.over, totals_of(schedule.tiles, form), setting, works);
+  return works;
 }
 
 PartCodes code_of(const Tiles& schedule, const Form& form, Pointers& pointers) {
-  using code::constant;
-  using code::Expression;
-  using code::sequence;
-  const Form& transposing = *as_transposing(form);
-  const FlatPart& flat = transposing.flat();
-  const Sweeps& sweeps = transposing.sweeps(false);
-  const int side = side_of(schedule);
-  const int width = schedule.width;
-  const VectorWriter across(transposing.cut({width, Cut::Kind::kAcross}).vectors, sweeps, pointers,
-                            {});
-  VectorWriter along(transposing.cut({width}).vectors, sweeps, pointers, {});
+  return one_launch(write_tiles(schedule, *as_transposing(form), pointers));
+}
 
-  const auto known = [](const char* name, Expression value) {
-    return code::Declaration{code::Declaration::Kind::kCompileTime, "int", name, std::move(value)};
-  };
-  const Expression tiles_a_row = code::index(ceil_div(flat.row_length, side));
-  code::Block body =
-      sequence(known("side", side), known("width", width),
-               known("vectors_a_side", Expression("side") / "width"),
-               constant("Index", "first_row", Expression("udiv")("block", tiles_a_row) * "side"),
-               constant("Index", "first", Expression("umod")("block", tiles_a_row) * "side"));
-  code::Block loads;
-  for (const int k : flat.crossing) {
-    const std::string tile = numbered("tile", k);
-    body += code::Declaration{code::Declaration::Kind::kShared,
-                              Expression("Tile").of(flat.body[k].dtype, "side", "width"), tile};
-    loads += code::Effect{
-        Expression(tile).member("put")("along", "across", across.hoisted_expression(k))};
-    along.replace_load(k, Expression(tile).member("at")(
-                              width > 1 ? Expression("along") * "width" + "e" : "along", "across"));
-  }
-  body += code::Comment{"Neighbouring threads take neighbouring bands of rows,"};
-  body += for_each_slot(
-      schedule, "across", "along",
-      sequence(constant("Index", "row", Expression("first_row") / "width" + "across"),
-               constant("Index", "vector", Expression("first") + "along"),
-               code::only_where(is_within(schedule, flat, width, 1), std::move(loads))));
-  body +=
-      sequence(code::Barrier::kBlock, code::Comment{"and then neighbouring vectors of one row."});
-  body +=
-      for_each_slot(schedule, "along", "across",
-                    sequence(constant("Index", "row", Expression("first_row") + "across"),
-                             constant("Index", "vector", Expression("first") / "width" + "along"),
-                             code::only_where(is_within(schedule, flat, 1, width),
-                                              along.whole_sweep(sweeps.list.front()))));
-  return one_launch({.body = std::move(body),
-                     .threads = schedule.threads,
-                     .blocks = ceil_div(flat.row_count, side) * ceil_div(flat.row_length, side),
-                     .extents = {flat.row_count, flat.row_length},
-                     .safe_overwrites = find_safe_overwrites(transposing.cut({width}), sweeps.list,
-                                                             {.shared_loads = flat.crossing})});
+PartCodes code_of(const ReducedTiles& schedule, const Form& form, Pointers& pointers) {
+  PartCodes launches = one_launch(write_tiles(schedule.tiles, without_totals(form), pointers));
+  add_code(schedule.over, totals_of(schedule.tiles, form), pointers, launches);
+  return launches;
 }
 
 }  // namespace kfuse

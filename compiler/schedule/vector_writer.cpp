@@ -81,8 +81,8 @@ Block VectorWriter::declarations(std::span<const int> instructions) const {
                        numbered(is_hoisted(k) ? "x" : "v", k).append(options_.suffix));
     array.extents = {*options_.held};
     if (!is_hoisted(k) && code_.width > 1) array.extents.push_back(code_.width);
-    // Lanes past the end of the row take part in a scan too.
-    if (!is_hoisted(k) && at(k).kind == kScan) array.value = Expression("").braces();
+    // Lanes past the end of the row take part in its shuffles too.
+    if (!is_hoisted(k) && at(k).combines_neighbours()) array.value = Expression("").braces();
     block += std::move(array);
   }
   return block;
@@ -128,7 +128,8 @@ Block VectorWriter::computations(std::span<const int> instructions, Accumulators
     } else if (x->kind == kStore) {
       add_store(k, is_writer, loop);
     } else if (sweeps_.is_kept[k] || is_array_by_row(k)) {
-      loop.body += Assignment{value(k), x->kind == kScan ? value(x->operands[0]) : expression(k)};
+      loop.body +=
+          Assignment{value(k), x->combines_neighbours() ? value(x->operands[0]) : expression(k)};
     } else {
       loop.body += code::constant(type(k), numbered("v", k), expression(k));
     }
@@ -141,6 +142,7 @@ Block VectorWriter::computations(std::span<const int> instructions, Accumulators
 
 void VectorWriter::add_accumulation(int k, const Expression& accumulator, ElementLoop& loop) const {
   const Instruction& x = at(k);
+  if (x.accumulation == Instruction::Accumulation::kSquares) return;
   const Expression term = value(x.operands[0]);
   if (x.accumulation == Instruction::Accumulation::kCombined) {
     loop.body +=
@@ -161,10 +163,14 @@ void VectorWriter::add_store(int k, const Condition& is_writer, ElementLoop& loo
   const auto guard = [&](code::Statement store) {
     return code::only_where(condition_of(k, is_writer), code::sequence(std::move(store)));
   };
-  if (is_contiguous(k)) {
+  if (const auto found = replaced_.find(k); found != replaced_.end()) {
+    loop.body += Assignment{found->second, stored};
+  } else if (is_contiguous(k)) {
     const std::string whole = numbered("y", k);
-    const Expression store =
-        x.combines() ? "atomic_add_vector" : mover("store", code_.placements[k].width);
+    const bool is_paired = code_.placements[k].is_paired && !options_.takes_whole_rows;
+    const Expression store = x.combines() ? "atomic_add_vector"
+                             : is_paired  ? "store_in_pairs"
+                                          : mover("store", code_.placements[k].width);
     loop.before += code::variable(hoisted_type(k), whole);
     loop.body += Assignment{Expression(whole)["e"], stored};
     loop.after += guard(code::Effect{store(code::address_of(element(k)), whole)});
@@ -180,6 +186,11 @@ void VectorWriter::add_store(int k, const Condition& is_writer, ElementLoop& loo
 
 Block VectorWriter::for_each_element(Block body) const {
   return code_.width == 1 ? std::move(body) : code::unrolled("e", code_.width, std::move(body));
+}
+
+code::Statement VectorWriter::store_vector(int k, const Expression& vector) const {
+  return code::Effect{
+      mover("store", code_.placements[k].width)(code::address_of(element(k)), vector)};
 }
 
 code::Statement VectorWriter::load_pack(const Pack& pack) {

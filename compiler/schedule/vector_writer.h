@@ -27,6 +27,8 @@ class VectorWriter {
     std::optional<int> held;
     std::string_view suffix;  // Ends the names of those vectors.
     bool is_atomic = false;   // Other threads may update the elements that its scatter does.
+    // Otherwise neighbouring threads take neighbouring vectors.
+    bool takes_whole_rows = false;
   };
   // Gives the accumulator of the reduction with this number.
   using Accumulators = absl::FunctionRef<code::Expression(int)>;
@@ -55,6 +57,12 @@ class VectorWriter {
 
   // From now on the load gives this, and does not touch its buffer.
   void replace_load(int load, code::Expression value) { replaced_.emplace(load, std::move(value)); }
+  // The same for a store, which assigns each element to `target`.
+  void replace_store(int store, code::Expression target) {
+    replaced_.emplace(store, std::move(target));
+  }
+  // Makes an unguarded store of a whole Vector, which is contiguous or has one element.
+  code::Statement store_vector(int k, const code::Expression& vector) const;
   // For an instruction that runs before the loop over the elements: what it computes,
   code::Expression hoisted_expression(int k) const;
   // and where that is kept.

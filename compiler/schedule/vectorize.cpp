@@ -54,7 +54,7 @@ class Vectorizer {
       const bool is_scalar = is_per_row && !code_.is_columnwise;
       differs_.push_back(x.kind == Kind::kReduce
                              ? code_.is_columnwise
-                             : x.kind == Kind::kScan || uses_element(x.variables(), x.operands));
+                             : x.combines_neighbours() || uses_element(x.variables(), x.operands));
       code_.placements.push_back(is_scalar ? Placement{} : place(x));
       code_.placements.back().is_per_row = is_per_row;
       code_.body.push_back(std::move(x));
@@ -87,7 +87,21 @@ class Vectorizer {
             : first;
     int aligned = std::min(stretch_.width, alignment_of(x, buffers_) / bytes_of(x.dtype));
     while (!exact_div(offset, aligned)) aligned /= 2;
-    return {Placement::kContiguous, aligned};
+    const bool takes_several =
+        aligned < stretch_.width && aligned * bytes_of(x.dtype) == kVectorBytes;
+    return {Placement::kContiguous, aligned, false, takes_several && can_pair(x)};
+  }
+
+  bool can_pair(const Instruction& x) const {
+    const std::optional<Expr> pairs = exact_div(stretch_.count, 2);
+    if (x.kind != Kind::kStore || x.is_scatter() || !x.guard.empty() || code_.is_columnwise ||
+        !pairs)
+      return false;
+    const Expr even = Expr::variable(kVectorVariable, *pairs) * 2;
+    const auto index_at = [&](const Expr& vector) {
+      return substitute(x.index, std::array{row_, vector});
+    };
+    return index_at(even + 1) - index_at(even) == stretch_.width;
   }
 
   // What is done once a vector needs its subscripts first.

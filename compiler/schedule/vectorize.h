@@ -21,6 +21,9 @@ struct Placement {
   Kind kind = kPerElement;
   int width = 1;  // For kContiguous: the elements that alignment lets one instruction move.
   bool is_per_row = false;
+  // For a store of several instructions: an even vector and the next lie side by side, so the
+  // neighbouring threads that have them can fill each sector at once.
+  bool is_paired = false;
 };
 
 // A stretch of each row, cut into equal vectors.

@@ -67,8 +67,10 @@ class AddressSampler {
   // A body's accesses mostly share a few indices, so it remembers those that it has met.
   Touches touches(int k) {
     const Instruction& x = code_.body[k];
-    const auto [entry, is_new] = known_.try_emplace(
-        {x.index, x.guard, bytes_of(x.dtype), code_.placements[k].kind, code_.placements[k].width});
+    const Placement& placement = code_.placements[k];
+    const auto [entry, is_new] =
+        known_.try_emplace({x.index, x.guard, bytes_of(x.dtype), placement.kind, placement.width,
+                            placement.is_paired});
     if (is_new) entry->second = follow(k);
     return entry->second;
   }
@@ -85,7 +87,9 @@ class AddressSampler {
       const int element = sample % repeats_of(code_, k) * placement.width;
       variables_[kElementVariable] = is_contiguous ? 0 : element;
       absl::InlinedVector<int64_t, kWarpSize> sectors;
-      for (const Thread thread : warps_[sample]) {
+      for (Thread thread : warps_[sample]) {
+        // Both threads of a pair write to the same sector.
+        if (placement.is_paired) thread.vector &= ~int64_t{1};
         move_to(thread);
         for (const int subscript : std::span(x.operands).subspan(x.kind == kStore ? 1 : 0))
           guess(subscript);
@@ -129,7 +133,7 @@ class AddressSampler {
   int64_t length_;
   std::span<const SampledWarp> warps_;
   std::array<int64_t, 64> variables_{};
-  absl::flat_hash_map<std::tuple<Expr, Guard, int, Placement::Kind, int>, Touches> known_;
+  absl::flat_hash_map<std::tuple<Expr, Guard, int, Placement::Kind, int, bool>, Touches> known_;
 };
 
 // The GPU's instructions for each time that an instruction runs.
@@ -139,6 +143,7 @@ int cost_of(const Instruction& x) {
     case kApply: return info(x.primitive).cost;
     case kReduce:
     case kReduceRows: return accumulator_words(x);
+    case kReduceGroups: return 2;
     case kScan: return 3;
     default: return 1 + x.index.weight() + static_cast<int>(x.guard.size());
   }

@@ -40,6 +40,19 @@ const std::vector<Example> kExamples = {
     {"a long scan", [](Builder& b) { return scan(kAdd, b.input({kF32, {2, 100'000}}), 1); }, 0.02},
     {"a scan down columns", [](Builder& b) { return scan(kMax, b.input({kI32, {1000, 512}}), 0); },
      0.03},
+    {"interleaved halves",
+     [](Builder& b) {
+       const Value x = b.input({kF16, {4096, 2}});
+       return reshape(slice(x, 1, 0, 1) * slice(x, 1, 1, 1), {4096});
+     }},
+    {"a total of a transpose",
+     [](Builder& b) {
+       const Value x = b.input({kF32, {256, 256}});
+       return sum(x * transpose(b.input({kF32, {256, 256}}), Ints{1, 0}), {0, 1});
+     },
+     0.02},
+    {"rows in short runs", [](Builder& b) { return sum(b.input({kF32, {4096, 16, 6}}), {0, 2}); },
+     0.05},
     {"a scan", [](Builder& b) { return scan(kAdd, b.input({kF32, {16, 2048}}), 1); }},
 };
 

@@ -73,9 +73,10 @@ TEST_CASE("the elements of a vector divide by no symbolic size") {
   const Value padded = pad(reshape(y, {5 * m * n}), 0, 11, 2, like(x, 7));
   const Value result =
       std::array{y, padded, concat(std::array{y, x}, 2), sum(y, {1, 2})}[GENERATE(0, 1, 2, 3)];
-  const CompiledGraph compiled = compile_for_sim(finish(result), GENERATE(75, 90));
+  const CompiledGraph compiled =
+      compile_with_schedule(finish(result), "vectors of", GENERATE(75, 90));
   const std::string loops = element_loops(compiled);
-  INFO(loops);
+  INFO(compiled.schedules << loops);
   CHECK(absl::StrContains(loops, ".move_to("));
   for (const char* division : {"div(", "div<", "mod("}) CHECK(!absl::StrContains(loops, division));
   // A vector of 8 spans many rows, two, or one.
@@ -135,6 +136,54 @@ TEST_CASE("a transpose goes through tiles, with its producers and consumers") {
   if (compiled.uses("vectors of 1,") || schedule == "pointwise") return;
   check_moved_once_in_vectors(run.input_traffic[1].read, bytes);
   check_moved_once_in_vectors(run.output_traffic[0].written, bytes);
+}
+
+TEST_CASE("a value is stored in two layouts and reduced, all in whole sectors") {
+  const auto [rows, columns] = GENERATE(std::pair(256, 128), std::pair(160, 288));
+  Builder b;
+  const Value x = b.input({kBF16, {rows, columns}});
+  const Value y = cast(x, kI8);
+  const Value top = reduce(kMax, x, Ints{0, 1}, false);
+  const Value total = sum(cast(y, kI32), {0, 1});
+  const CompiledGraph compiled = compile_with_schedule(
+      finish(y, transpose(y, Ints{1, 0}), top + b.input({kBF16, {}}), total), "each reduced");
+  const SimulatedRun run = check_against_host(compiled);
+  CHECK(compiled.launches == 2);
+  CHECK(run.counters.bank_conflicts == 0);
+  check_moved_once_in_vectors(run.input_traffic[0].read, 2 * rows * columns);
+  for (const int output : {0, 1}) {
+    check_moved_once_in_vectors(run.output_traffic[output].written, rows * columns);
+    CHECK(run.output_traffic[output].written.sectors * 32 == rows * columns);
+  }
+}
+
+TEST_CASE("a store that widens fills its sectors") {
+  const DType narrow = GENERATE(kI8, kBF16);
+  const int64_t length = GENERATE(32, 96, 4128);
+  Builder b;
+  const Value x = cast(b.input({narrow, {5, length}}), kF32);
+  const Value y = GENERATE(false, true) ? softmax(x, Ints{1}) : x;
+  const SimulatedRun run = check_against_host(compile_for_sim(finish(y)));
+  check_moved_once_in_vectors(run.output_traffic[0].written, 5 * length * 4);
+  // The simulator aligns a buffer to 16 bytes, so a store may straddle a sector at either end.
+  CHECK(run.output_traffic[0].written.sectors <= run.output_traffic[0].written.accesses[4]);
+}
+
+TEST_CASE("groups within a row are reduced in the row's kernel") {
+  const auto [length, group] = GENERATE(std::pair(8, 2), std::pair(96, 4), std::pair(768, 32),
+                                        std::pair(1280, 256), std::pair(4096, 128));
+  CAPTURE(length, group);
+  Builder b;
+  const Value x = widen(b.input({kBF16, {7, length}}));
+  const Value squares = reduce(kAdd, x * x, Ints{1}, true);
+  const Value groups = reshape(x * pointwise(kRsqrt, squares), {7, length / group, group});
+  const Value scales = reduce(kMax, pointwise(kAbs, groups), Ints{2}, true);
+  const CompiledGraph compiled =
+      compile_for_sim(finish(groups / scales, scales), Target{.launch_ns = 0.01});
+  const SimulatedRun run = check_against_host(compiled);
+  CHECK(compiled.launches == 1);
+  CHECK(run.input_traffic[0].read.bytes == 7 * length * 2);
+  CHECK(run.output_traffic[1].written.bytes == 7 * length / group * 4);
 }
 
 TEST_CASE("an input is read no wider than its alignment and strides allow") {

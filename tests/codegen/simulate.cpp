@@ -5,6 +5,7 @@
 #include "codegen/plan_writer.h"
 #include "compiler/reference/evaluate.h"
 #include "compiler/reference/expect.h"
+#include "compiler/schedule/candidates.h"
 #include "proto/plan_format.h"
 #include "support/matches.h"
 #include "tests/testing.h"
@@ -41,6 +42,19 @@ absl::StatusOr<CompiledGraph> try_compile_for_sim(const Graph& graph,
 CompiledGraph compile_for_sim(const Graph& graph, const Target& target, Numerics numerics) {
   INFO(to_string(graph));
   return value_of(try_compile_for_sim(graph, {numerics, target}));
+}
+
+CompiledGraph compile_with_schedule(const Graph& graph, std::string_view words, int arch) {
+  CompileOptions options{.target = {.arch = arch}};
+  options.choose = [&](const KernelForms& kernel, const Target& target, Numerics numerics) {
+    const std::vector<Schedule> all = candidates(kernel, target, numerics);
+    const auto found = std::ranges::find_if(
+        all, [&](const Schedule& x) { return to_string(x).find(words) != std::string::npos; });
+    INFO(words << " is not proposed beside " << to_string(all.front()));
+    REQUIRE(found != all.end());
+    return *found;
+  };
+  return value_of(try_compile_for_sim(graph, options));
 }
 
 std::vector<Tensor> random_inputs(const Graph& graph, std::span<const int64_t> symbols) {

@@ -40,6 +40,9 @@ inline CompiledGraph compile_for_sim(const Graph& graph, int arch = 90,
   return compile_for_sim(graph, Target{.arch = arch}, numerics);
 }
 
+// Each kernel takes the first of its candidates whose text has these words, and must have one.
+CompiledGraph compile_with_schedule(const Graph& graph, std::string_view words, int arch = 90);
+
 // Normal floats, and integers over their whole range.
 std::vector<Tensor> random_inputs(const Graph& graph, std::span<const int64_t> symbols = {});
 

@@ -108,6 +108,7 @@ void add_features(const Step& step, Features& seen) {
   for (const Function& function : launch->code().variants) {
     code::for_each_expression(function.body, [&](const code::Expression& x) {
       if (x->text == "twin") seen.insert("twins");
+      if (x->text == "combine_group" || x->text == "store_in_pairs") seen.insert(x->text);
     });
     if (function.has_64_bit_indices) seen.insert("64-bit indices");
   }
@@ -149,6 +150,8 @@ Features wanted_features() {
                      "variants",
                      "a horizontal fusion",
                      "twins",
+                     "combine_group",
+                     "store_in_pairs",
                      "an input updated by a kernel",
                      "a donated input overwritten",
                      "a temporary overwritten",

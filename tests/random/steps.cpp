@@ -1,6 +1,7 @@
 #include "tests/random/steps.h"
 
 #include "compiler/ops/contractions.h"
+#include "compiler/ops/resize.h"
 #include "compiler/ops/selection.h"
 #include "tests/codegen/awkward.h"
 #include "tests/compiler/graphs.h"
@@ -241,10 +242,23 @@ class StepDrawer {
 
   Value centred(Value x) {
     x = with_axis(as_number(x));
+    if (choices_.one_in(4)) return centred_in_groups(x);
     const Ints axes = some_axes(x);
     const Primitive combiner = choices_.pick({kMax, kAdd});
     const bool takes_mean = combiner == kAdd && (x.dtype() == kF32 || x.dtype() == kF64);
     return x - reduce(takes_mean ? kMean : combiner, x, axes, true);
+  }
+
+  // Along the last axis, and then in stretches of that.
+  Value centred_in_groups(Value x) {
+    const int length = choices_.pick({2, 4, 8, 32});
+    const std::optional<Expr> groups = exact_div(x.size(-1), length);
+    if (!groups) return x;
+    Shape shape = x.shape();
+    shape.back() = *groups;
+    shape.push_back(length);
+    const Value y = reshape(x - reduce(kMax, x, Ints{-1}, true), shape);
+    return reshape(y - reduce(choices_.pick({kMin, kAdd}), y, Ints{-1}, true), x.shape());
   }
 
   Value scanned(Value x) {
@@ -273,8 +287,10 @@ class StepDrawer {
     x = with_axis(x);
     if (!choices_.one_in(5)) return gather(x, some_elements(x));
     const int axis = some_axis(x);
-    const Value last = builder_.index(x.size(axis) - 1);
-    return take(x, axis, last - positions_along(builder_, {x.size(axis)}, 0));
+    const Value positions = positions_along(builder_, {x.size(axis)}, 0);
+    if (choices_.one_in(2)) return take(x, axis, builder_.index(x.size(axis) - 1) - positions);
+    const Value real = cast(positions, DType::kF32);
+    return pixels_at(x, axis, real * like(real, choices_.pick({0.5, 0.3, 1.5})));
   }
 
   Value scattered(Value x) {

@@ -23,6 +23,25 @@ inline std::string failure_entry(std::string_view name_space, std::string_view h
   return fmt::format("failure/{}/{}", name_space, hash);
 }
 
+// It holds the contests of the plan with this hash.
+inline std::string survey_entry(std::string_view name_space, std::string_view hash) {
+  return fmt::format("survey/{}/{}", name_space, hash);
+}
+
+inline std::string survey_failure_entry(std::string_view name_space, std::string_view hash) {
+  return fmt::format("survey-failure/{}/{}", name_space, hash);
+}
+
+// It holds the winner of a contest, on one kind of GPU.
+inline std::string record_entry(std::string_view name_space, std::string_view hash) {
+  return fmt::format("record/{}/{}", name_space, hash);
+}
+
+// It lists the records that led to the plan with this hash.
+inline std::string tuned_entry(std::string_view name_space, std::string_view hash) {
+  return fmt::format("tuned/{}/{}", name_space, hash);
+}
+
 // A key without its hash, such as "plan/default".
 inline std::string_view entry_group(std::string_view key) { return key.substr(0, key.rfind('/')); }
 

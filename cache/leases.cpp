@@ -28,15 +28,20 @@ Leases::Leases(std::shared_ptr<Redis> redis, std::chrono::milliseconds term, Lis
       holder_(unique_name()),
       on_refusal_(std::move(on_refusal)) {}
 
-bool Leases::claim(const std::string& key) {
+bool Leases::claim(const std::string& key) { return claim_for(holder_, key, term_).value_or(true); }
+
+void Leases::release(const std::string& key) { release_for(holder_, key); }
+
+std::optional<bool> Leases::claim_for(const std::string& holder, const std::string& key,
+                                      std::chrono::milliseconds term) {
   const absl::StatusOr<RedisReply> verdict = redis_->run(
-      {"EVAL", kClaimScript, "1", lease_key(key), holder_, std::to_string(term_.count())});
+      {"EVAL", kClaimScript, "1", lease_key(key), holder, std::to_string(term.count())});
   if (absl::IsFailedPrecondition(verdict.status())) on_refusal_(verdict.status());
-  return !verdict.ok() || verdict->integer == 1;
+  return verdict.ok() ? std::optional(verdict->integer == 1) : std::nullopt;
 }
 
-void Leases::release(const std::string& key) {
-  redis_->run({"EVAL", kReleaseScript, "1", lease_key(key), holder_}).status().IgnoreError();
+void Leases::release_for(const std::string& holder, const std::string& key) {
+  redis_->run({"EVAL", kReleaseScript, "1", lease_key(key), holder}).status().IgnoreError();
 }
 
 }  // namespace kfuse

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "cache/redis.h"
@@ -25,6 +26,12 @@ class Leases {
   // Takes or renews the lease on `key`. False if another holds it.
   bool claim(const std::string& key);
   void release(const std::string& key);
+
+  // The same on behalf of some other holder, with a term of its own. None if Redis gives no
+  // verdict.
+  std::optional<bool> claim_for(const std::string& holder, const std::string& key,
+                                std::chrono::milliseconds term);
+  void release_for(const std::string& holder, const std::string& key);
 
  private:
   const std::shared_ptr<Redis> redis_;

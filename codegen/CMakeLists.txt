@@ -9,6 +9,6 @@ kfuse_embed("${KFUSE_GENERATED_DIR}/codegen/embedded_sources.inc"
 
 kfuse_library(kfuse_codegen
   SOURCES host_writer.cpp launch_writer.cpp plan_tables.cpp plan_writer.cpp printer.cpp sources.cpp
-          spelling.cpp
-  PUBLIC kfuse_compiler)
+          spelling.cpp trial_writer.cpp
+  PUBLIC kfuse_compiler kfuse_tuning)
 target_include_directories(kfuse_codegen SYSTEM PRIVATE "${KFUSE_GENERATED_DIR}")

@@ -56,3 +56,4 @@ kfuse_library(kfuse_compiler
   PUBLIC kfuse_dispatch kfuse_fusion)
 
 add_subdirectory(explain)
+add_subdirectory(tuning)

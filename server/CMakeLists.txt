@@ -28,7 +28,7 @@ kfuse_library(kfuse_workers
 
 kfuse_library(kfuse_service
   SOURCES ${hashes} failures.cpp jobs.cpp kernel_compiler.cpp nvrtc_set.cpp parse_request.cpp
-          service.cpp tokens.cpp transit.cpp
+          referee.cpp service.cpp timing_leases.cpp tokens.cpp transit.cpp trials.cpp
   PUBLIC kfuse_cache kfuse_nvrtc kfuse_workers
   PRIVATE absl::time kfuse_proto kfuse_translation)
 target_compile_definitions(kfuse_service PRIVATE KFUSE_VERSION="${PROJECT_VERSION}")

@@ -12,8 +12,31 @@
 namespace kfuse {
 namespace {
 
+using Drafter = absl::Status (*)(const Translation&, StageTimes&, worker::Draft&);
+
+absl::Status add_plan(const Translation& translation, StageTimes& times, worker::Draft& draft) {
+  KFUSE_ASSIGN_OR_RETURN(*draft.mutable_plan(), translation.draft_plan(times));
+  return absl::OkStatus();
+}
+
+absl::Status add_survey(const Translation& translation, StageTimes& times, worker::Draft& draft) {
+  KFUSE_ASSIGN_OR_RETURN(std::vector<DraftContest> contests, translation.draft_contests(times));
+  worker::Survey& survey = *draft.mutable_survey();
+  for (auto& [kernel, trials, digest] : contests) {
+    worker::Survey::Contest& contest = *survey.add_contests();
+    contest.set_id(digest.hex());
+    contest.set_kernel(kernel);
+    for (auto& [schedule, plan] : trials) {
+      worker::Survey::Trial& trial = *contest.add_trials();
+      trial.set_schedule(std::move(schedule));
+      trial.set_plan(std::move(plan));
+    }
+  }
+  return absl::OkStatus();
+}
+
 // The serialised request is freed before the graph is read.
-absl::StatusOr<worker::Answer> answer_draft(std::string bytes, int arch) {
+absl::StatusOr<worker::Answer> answer_draft(std::string bytes, int arch, Drafter add_product) {
   StageTimes times;
   v1::CompileRequest request;
   if (!request.ParseFromString(bytes)) return internal_error("a worker got no CompileRequest");
@@ -22,7 +45,7 @@ absl::StatusOr<worker::Answer> answer_draft(std::string bytes, int arch) {
   KFUSE_ASSIGN_OR_RETURN(const Translation translation, Translation::begin(request, arch, times));
   worker::Answer answer;
   worker::Draft& draft = *answer.mutable_draft();
-  KFUSE_ASSIGN_OR_RETURN(*draft.mutable_plan(), translation.draft_plan(times));
+  KFUSE_RETURN_IF_ERROR(add_product(translation, times, draft));
   for (const auto& [name, time] : times.stages()) {
     worker::Draft::Stage& stage = *draft.add_stages();
     stage.set_name(name);
@@ -54,6 +77,13 @@ worker::Request draft_request(std::string compile_request, int arch) {
   return request;
 }
 
+worker::Request survey_request(std::string compile_request, int arch) {
+  worker::Request request;
+  request.set_arch(arch);
+  request.set_survey_request(std::move(compile_request));
+  return request;
+}
+
 std::vector<StageTimes::Stage> stages_of(const worker::Draft& draft) {
   std::vector<StageTimes::Stage> stages;
   for (const worker::Draft::Stage& stage : draft.stages()) {
@@ -73,7 +103,10 @@ worker::Request kernel_request(std::string source, const Toolchain& toolchain) {
 void serve_jobs(const NvrtcSet& compilers) {
   serve_messages([&](worker::Request request) -> absl::StatusOr<worker::Answer> {
     if (request.has_compile_request()) {
-      return answer_draft(std::move(*request.mutable_compile_request()), request.arch());
+      return answer_draft(std::move(*request.mutable_compile_request()), request.arch(), add_plan);
+    }
+    if (request.has_survey_request()) {
+      return answer_draft(std::move(*request.mutable_survey_request()), request.arch(), add_survey);
     }
     const worker::Request::Kernel& kernel = request.kernel();
     for (const Nvrtc& nvrtc : compilers.libraries()) {

@@ -1,4 +1,4 @@
-// The two things that a worker does, and the messages that ask for them. Once a graph has been
+// The things that a worker does, and the messages that ask for them. Once a graph has been
 // read, all that it can make slow, large or fatal happens there.
 #pragma once
 
@@ -11,8 +11,9 @@
 
 namespace kfuse {
 
-// Asks for Translation::draft_plan of a serialised v1::CompileRequest.
+// Ask for Translation::draft_plan of a serialised v1::CompileRequest, and for its draft_contests.
 worker::Request draft_request(std::string compile_request, int arch);
+worker::Request survey_request(std::string compile_request, int arch);
 std::vector<StageTimes::Stage> stages_of(const worker::Draft& draft);
 
 // Asks NVRTC for a kernel's binaries.

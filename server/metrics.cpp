@@ -105,6 +105,7 @@ std::string Metrics::render(Service::Load load, const std::set<std::string>& nam
              return std::chrono::duration<double>(jobs[name].worker_time).count();
            });
   add(Counter, "kfuse_nvrtc_compiles_total", "Kernels that NVRTC compiled", load.nvrtc_compiles);
+  add(Counter, "kfuse_tuned_kernels_total", "Contests that a report decided", load.tuned_kernels);
   add(Gauge, "kfuse_merged_calls", "Calls that wait for an equal one", load.merged_calls);
   add(Counter, "kfuse_log_lines_dropped_total", "Lines that the log's reader was too slow for",
       dropped_log_lines());

@@ -18,19 +18,20 @@
 #include "server/kernel_compiler.h"
 #include "server/nvrtc_set.h"
 #include "server/parse_request.h"
+#include "server/referee.h"
 #include "server/transit.h"
 #include "server/worker_pool.h"
 
 namespace kfuse {
 
-// The bytes of a response are `head` and then `plan`, if there is one.
+// The bytes of a response are `head` and then `plan`, if there is one. A contest counts as a plan.
 struct Reply {
   std::string head;
   CachedBytes plan;
 };
 
 // A request is the bytes of its message. Each function fills in what it learns of its `call`.
-// Thread-safe. A call blocks its thread, and only a miss or a purge waits for long.
+// Thread-safe. A call blocks its thread, and only a miss, a contest or a purge waits for long.
 class Service {
  public:
   struct Options {
@@ -52,6 +53,7 @@ class Service {
     ByNamespace<int64_t> queue;
     int64_t merged_calls = 0;    // Those that wait for another's compile.
     int64_t nvrtc_compiles = 0;  // So far.
+    int64_t tuned_kernels = 0;   // So far.
   };
 
   Service(Cache cache, Fleet fleet, NvrtcSet compilers, const Options& options);
@@ -60,6 +62,7 @@ class Service {
   absl::StatusOr<Ticket> admit(const Tenant& tenant, int64_t bytes);
 
   absl::StatusOr<Reply> compile(Request request, CallRecord& call, IsCancelled is_cancelled);
+  absl::StatusOr<Reply> tune(Request request, CallRecord& call, IsCancelled is_cancelled);
   absl::StatusOr<Reply> fetch(Request request, CallRecord& call, IsCancelled is_cancelled);
   absl::StatusOr<Reply> purge(Request request, CallRecord& call, IsCancelled is_cancelled);
   absl::StatusOr<Reply> capabilities(Request request, CallRecord& call, IsCancelled is_cancelled);
@@ -68,25 +71,33 @@ class Service {
   bool can_compile() const { return pool_.has_workers(); }
 
  private:
-  struct FoundPlan {
+  // What a CompileRequest is made into. A survey has the key of the plan that has no winners.
+  enum class Product : uint8_t { kPlan, kSurvey };
+
+  struct Found {
     std::string key;
-    CachedBytes sealed;
+    CachedBytes bytes;
     bool was_cached = false;
   };
-  using Work = absl::FunctionRef<absl::StatusOr<FoundPlan>(IsCancelled)>;
+  using Work = absl::FunctionRef<absl::StatusOr<Found>(IsCancelled)>;
 
-  FoundPlan look_up(CallRecord& call, Cache::Reach reach);
-  absl::StatusOr<FoundPlan> obtain_plan(Request request, CallRecord& call,
-                                        IsCancelled is_cancelled);
-  absl::StatusOr<Toolchain> identify(Request& request, CallRecord& call);
-  absl::StatusOr<FoundPlan> share_work(const std::string& name, Request& request, CallRecord& call,
-                                       IsCancelled is_cancelled, Work work);
-  absl::StatusOr<FoundPlan> find_or_make(Request& request, const Toolchain& toolchain,
-                                         CallRecord& call, IsCancelled is_abandoned);
-  absl::StatusOr<CachedBytes> make_plan(Request& request, const Toolchain& toolchain,
-                                        CallRecord& call, IsCancelled is_abandoned);
+  Found look_up(Product product, CallRecord& call, Cache::Reach reach);
+  absl::StatusOr<Found> obtain(Product product, Request request, CallRecord& call,
+                               IsCancelled is_cancelled);
+  absl::StatusOr<Toolchain> identify(Product product, Request& request, CallRecord& call);
+  absl::StatusOr<Found> share_work(const std::string& name, Request& request, CallRecord& call,
+                                   IsCancelled is_cancelled, Work work);
+  absl::StatusOr<Found> find_or_make(Product product, Request& request, const Toolchain& toolchain,
+                                     CallRecord& call, IsCancelled is_abandoned);
+  absl::StatusOr<CachedBytes> make(Product product, Request& request, const Toolchain& toolchain,
+                                   CallRecord& call, IsCancelled is_abandoned);
+  absl::StatusOr<worker::Survey> obtain_survey(Request request, v1::TuneRequest& message,
+                                               CallRecord& call, IsCancelled is_cancelled);
+  absl::StatusOr<CachedBytes> hand_out(const Standing& standing, const Toolchain& toolchain,
+                                       const std::string& tuner, CallRecord& call,
+                                       IsCancelled is_cancelled);
   absl::StatusOr<Ticket> take_leave_to_wait(const Tenant& tenant);
-  std::vector<std::string> entries_of(const CallRecord& call, const CachedBytes& sealed) const;
+  std::vector<std::string> entries_of(const CallRecord& call, const CachedBytes& sealed);
 
   const Options options_;
   Cache cache_;
@@ -98,11 +109,13 @@ class Service {
   RequestParser parser_;
   MemoryTier keys_of_requests_{256 << 10};  // It holds the keys of the last 2,048 requests.
   Failures failures_;
+  TimingLeases timing_leases_;
+  Referee referee_;
   Transit transit_;
   Shares queue_;
   Shares waiting_calls_;
   std::atomic<int> merged_calls_ = 0;
-  InFlight<Outcome<FoundPlan>> in_flight_;
+  InFlight<Outcome<Found>> in_flight_;
   KernelCompiler kernels_;
   WorkerPool pool_;  // Last, so that it stops first.
 };

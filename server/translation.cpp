@@ -1,13 +1,37 @@
 #include "server/translation.h"
 
 #include "codegen/plan_writer.h"
+#include "codegen/trial_writer.h"
 #include "compiler/dialects/convert.h"
-#include "compiler/pipeline.h"
+#include "compiler/tuning/contests.h"
 #include "kfuse/v1/service.pb.h"
+#include "proto/deterministic.h"
 #include "server/request_target.h"
 #include "support/status.h"
 
 namespace kfuse {
+namespace {
+
+// What a request may state of its GPU.
+void add_limits(const Target& target, DigestBuilder& digest) {
+  digest.add(target.multiprocessors).add(target.shared_bytes_per_block);
+  digest.add(target.l2_bytes).add(target.max_cluster_blocks);
+}
+
+DraftContest draft_contest(const Contest& contest, const Target& target) {
+  DraftContest draft{contest.kernel};
+  DigestBuilder digest;
+  add_limits(target, digest);
+  for (const auto& [schedule, code] : contest.candidates) {
+    draft.trials.push_back(
+        {to_string(schedule), deterministic_bytes(write_trial(code, contest.arena, target.arch))});
+    digest.add(draft.trials.back().schedule).add(draft.trials.back().plan);
+  }
+  draft.digest = digest.finish();
+  return draft;
+}
+
+}  // namespace
 
 absl::StatusOr<Translation> Translation::begin(const v1::CompileRequest& request, int arch,
                                                StageTimes& times) {
@@ -22,11 +46,10 @@ absl::StatusOr<Translation> Translation::begin(const v1::CompileRequest& request
   KFUSE_ASSIGN_OR_RETURN(
       translation.places_,
       parse_places(std::vector<std::string>(request.places().begin(), request.places().end())));
+  translation.winners_.insert(request.schedules().begin(), request.schedules().end());
   DigestBuilder digest;
   digest.add(canonical_hash(graph).bytes()).add(static_cast<int>(translation.numerics_));
-  const Target& target = translation.target_;
-  digest.add(target.multiprocessors).add(target.shared_bytes_per_block);
-  digest.add(target.l2_bytes).add(target.max_cluster_blocks);
+  add_limits(translation.target_, digest);
   for (const Place& place : translation.places_) digest.add(to_string(place));
   translation.digest_ = digest.finish();
   translation.graph_ = std::make_shared<const SourceGraph>(std::move(graph));
@@ -36,10 +59,20 @@ absl::StatusOr<Translation> Translation::begin(const v1::CompileRequest& request
 
 absl::StatusOr<v1::Plan> Translation::draft_plan(StageTimes& times) const {
   KFUSE_ASSIGN_OR_RETURN(const Program program,
-                         compile(*graph_, {numerics_, target_, places_}, times));
+                         compile_with(winners_, *graph_, {numerics_, target_, places_}, times));
   v1::Plan plan = write_plan(program, target_.arch);
   times.lap("emit");
   return plan;
+}
+
+absl::StatusOr<std::vector<DraftContest>> Translation::draft_contests(StageTimes& times) const {
+  KFUSE_ASSIGN_OR_RETURN(const std::vector<Contest> contests,
+                         find_contests(*graph_, {numerics_, target_, places_}, times));
+  std::vector<DraftContest> drafts;
+  drafts.reserve(contests.size());
+  for (const Contest& contest : contests) drafts.push_back(draft_contest(contest, target_));
+  times.lap("emit");
+  return drafts;
 }
 
 std::vector<std::string> Translation::supported_ops() { return convertible_ops(); }

@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -22,6 +23,18 @@ class CompileRequest;
 class Plan;
 }  // namespace v1
 
+// A contest of compiler/tuning/contests.h, with a plan for each candidate.
+struct DraftContest {
+  struct Trial {
+    std::string schedule;
+    std::string plan;  // A serialised draft.
+  };
+
+  int kernel;
+  std::vector<Trial> trials;
+  Digest digest;  // Covers the trials and the GPU.
+};
+
 // One request's graph, validated and in canonical order. Immutable, so any thread may use it.
 class Translation {
  public:
@@ -30,13 +43,17 @@ class Translation {
   static absl::StatusOr<Translation> begin(const v1::CompileRequest& request, int arch,
                                            StageTimes& times);
 
-  // Covers the canonical graph, the request's options and its GPU, but not the architecture.
+  // Covers the canonical graph, the request's options and its GPU, but neither the architecture nor
+  // the request's schedules.
   const Digest& digest() const { return digest_; }
 
   // The plan is whole but for its key, its
   // checksum, and all of each kernel except its name and source. Kernels are distinct, and a
   // kernel's name follows from its source.
   absl::StatusOr<v1::Plan> draft_plan(StageTimes& times) const;
+
+  // The costliest kernel's comes first. The request's schedules have no bearing on them.
+  absl::StatusOr<std::vector<DraftContest>> draft_contests(StageTimes& times) const;
 
   // The ops of all dialects, sorted.
   static std::vector<std::string> supported_ops();
@@ -48,6 +65,7 @@ class Translation {
   Numerics numerics_ = Numerics::kDefault;
   Target target_;
   std::vector<Place> places_;
+  std::map<uint32_t, std::string> winners_;
   Digest digest_;
 };
 

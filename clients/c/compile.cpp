@@ -35,8 +35,9 @@ ClientOptions to_client_options(const kfuse_client_options& given) {
           .private_server = {text_or_empty(given.server_path), text_or_empty(given.nvrtc_path)}};
 }
 
-absl::StatusOr<v1::CompileRequest> make_request(std::string_view graph,
-                                                const kfuse_compile_options& options) {
+// Its request is whole.
+absl::StatusOr<CompileChoices> make_request(std::string_view graph,
+                                            const kfuse_compile_options& options) {
   KFUSE_ASSIGN_OR_RETURN(CompileChoices choices, read_compile_options(options));
   if (choices.device != nullptr) {
     describe_device(*choices.device, choices.request);
@@ -44,7 +45,7 @@ absl::StatusOr<v1::CompileRequest> make_request(std::string_view graph,
     KFUSE_RETURN_IF_ERROR(require({{"arch", options.arch}}));
   }
   KFUSE_ASSIGN_OR_RETURN(*choices.request.mutable_graph(), read_graph_as(graph, options.format));
-  return std::move(choices.request);
+  return choices;
 }
 
 }  // namespace
@@ -116,11 +117,28 @@ kfuse_error* kfuse_client_compile(kfuse_client* client, const void* graph, size_
     KFUSE_RETURN_IF_ERROR(require(
         {{"client", client}, {"graph", graph, size}, {"options", options}, {"plan", plan}}));
     const ExitDelay delay;  // Opening the plan uses OpenSSL too.
-    KFUSE_ASSIGN_OR_RETURN(v1::CompileRequest request,
-                           make_request(view_of(graph, size), *options));
+    KFUSE_ASSIGN_OR_RETURN(CompileChoices choices, make_request(view_of(graph, size), *options));
     KFUSE_ASSIGN_OR_RETURN(v1::CompileResponse response,
-                           client->client->compile(std::move(request)));
+                           client->client->compile(std::move(choices.request)));
     return give_plan(receive_plan(std::move(response)), plan);
+  });
+}
+
+// As kfuse_client_compile, for the `max-autotune` modes. Like the functions of torch.cpp, it is no
+// part of the C API.
+extern "C" KFUSE_API kfuse_error* kfuse_torch_tune(kfuse_client* client, const void* graph,
+                                                   size_t size,
+                                                   const kfuse_compile_options* options,
+                                                   kfuse_plan** plan) {
+  return guarded([&] {
+    KFUSE_RETURN_IF_ERROR(require({{"device", options->device}}));
+    const ExitDelay delay;
+    KFUSE_ASSIGN_OR_RETURN(CompileChoices choices, make_request(view_of(graph, size), *options));
+    Tuning tuning;
+    KFUSE_ASSIGN_OR_RETURN(
+        v1::CompileResponse response,
+        client->client->tune(std::move(choices.request), *choices.device, tuning));
+    return give_plan(receive_plan(std::move(response), std::move(tuning)), plan);
   });
 }
 

@@ -156,4 +156,20 @@ absl::StatusOr<Arguments> gather_arguments(const Signature& signature,
   return arguments;
 }
 
+absl::Status hint_symbols(v1::Graph& graph, const Flags& flags) {
+  std::vector<Signature::Symbol> symbols;
+  for (const v1::Symbol& symbol : graph.symbols()) symbols.push_back({symbol.name()});
+  KFUSE_ASSIGN_OR_RETURN(const auto texts, assignments("symbol", flags.symbols, symbols));
+  for (int k = 0; k < graph.symbols_size(); ++k) {
+    if (!texts[k]) continue;
+    int64_t hint = 0;
+    if (!absl::SimpleAtoi(*texts[k], &hint) || hint < 1) {
+      return invalid_argument("symbol {}: {} is not a positive integer", symbols[k].name,
+                              quote(*texts[k]));
+    }
+    graph.mutable_symbols(k)->set_hint(hint);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace kfuse::cli

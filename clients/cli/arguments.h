@@ -22,4 +22,7 @@ struct Arguments {
 absl::StatusOr<Arguments> gather_arguments(const Signature& signature,
                                            const formats::Weights& weights, const Flags& flags);
 
+// Makes each value of --symbol the hint of its symbol.
+absl::Status hint_symbols(v1::Graph& graph, const Flags& flags);
+
 }  // namespace kfuse::cli

@@ -11,5 +11,6 @@ absl::Status compile_command(const Flags& flags);
 absl::Status explain_command(const Flags& flags);
 absl::Status fetch_command(const Flags& flags);
 absl::Status run_command(const Flags& flags);
+absl::Status tune_command(const Flags& flags);
 
 }  // namespace kfuse::cli

@@ -72,6 +72,17 @@ void declare_run_flags(CLI::App& command, Flags& flags) {
   command.add_flag("--check", flags.check, "Fail unless the outputs match the host's");
 }
 
+void declare_tune_flags(CLI::App& command, Flags& flags) {
+  command.add_option("--device", flags.device, "cuda (the default) or cuda:N")
+      ->envname("KFUSE_DEVICE")
+      ->type_name("DEVICE");
+  command.add_option("--symbol", flags.symbols, "A likely size, to time the kernels at")
+      ->allow_extra_args(false)
+      ->type_name("NAME=VALUE");
+  declare_numerics(command, flags);
+  declare_places(command, flags);
+}
+
 void declare_explain_flags(CLI::App& command, Flags& flags) {
   CLI::Option* other = command.add_option("OTHER", flags.other_file,
                                           "A second graph: say only why the two keys differ");
@@ -92,6 +103,14 @@ void declare_commands(CLI::App& app, Flags& flags, absl::Status& status) {
   declare_plan_flags(compile, flags);
   declare_common_flags(compile, flags);
   compile.callback([&] { status = compile_command(flags); });
+
+  CLI::App& tune =
+      *app.add_subcommand("tune", "Compile with the schedules that this GPU runs fastest");
+  tune.add_option("GRAPH", flags.file, kGraphHelp)->required();
+  declare_tune_flags(tune, flags);
+  declare_plan_flags(tune, flags);
+  declare_common_flags(tune, flags);
+  tune.callback([&] { status = tune_command(flags); });
 
   CLI::App& fetch = *app.add_subcommand("fetch", "Get a plan from the cache");
   fetch.add_option("KEY", flags.key, "The key that `compile` printed")->required();

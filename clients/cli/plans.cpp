@@ -1,12 +1,12 @@
 #include "clients/cli/plans.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
 
 #include <nlohmann/json.hpp>
 
 #include "clients/cli/commands.h"
 #include "clients/client/client.h"
-#include "clients/client/received_plan.h"
 #include "clients/formats/model.h"
 #include "kfuse/v1/plan.pb.h"
 #include "proto/plan_format.h"
@@ -29,15 +29,17 @@ absl::Status emit_kernels(const v1::Plan& plan, const std::filesystem::path& fol
   return absl::OkStatus();
 }
 
-absl::Status deliver(const ReceivedPlan& plan, const Flags& flags) {
-  if (!flags.emit_dir.empty()) {
-    KFUSE_ASSIGN_OR_RETURN(const v1::Plan message, open_plan(plan.bytes));
-    KFUSE_RETURN_IF_ERROR(emit_kernels(message, flags.emit_dir));
+// A line for each candidate that was timed, where a schedule's own lines are joined.
+std::string tuning_text(const nlohmann::ordered_json& timed) {
+  std::string text = fmt::format("timed   {} kernels\n", timed.size());
+  for (size_t k = 0; k < timed.size(); ++k) {
+    for (const nlohmann::ordered_json& candidate : timed[k]) {
+      text += fmt::format(
+          "{:>5} {:10.1f} us  {}\n", k + 1, candidate["nanoseconds"].get<double>() / 1000,
+          absl::StrReplaceAll(candidate["schedule"].get<std::string>(), {{"\n", "; "}}));
+    }
   }
-  if (!flags.plan_file.empty()) KFUSE_RETURN_IF_ERROR(write_file(flags.plan_file, plan.bytes));
-  KFUSE_ASSIGN_OR_RETURN(const nlohmann::ordered_json summary, plan.summary());
-  fmt::print("{}", flags.json ? summary.dump(2) + "\n" : summary_text(summary));
-  return absl::OkStatus();
+  return text;
 }
 
 }  // namespace
@@ -71,7 +73,19 @@ std::string summary_text(const nlohmann::ordered_json& summary) {
                         quote(word(kernel["name"])), kernel["registers"].dump(),
                         kernel["spill_bytes"].dump(), kernel["shared_bytes"].dump());
   }
+  if (summary.contains("tuning")) text += tuning_text(summary["tuning"]["timed"]);
   return text;
+}
+
+absl::Status deliver(const ReceivedPlan& plan, const Flags& flags) {
+  if (!flags.emit_dir.empty()) {
+    KFUSE_ASSIGN_OR_RETURN(const v1::Plan message, open_plan(plan.bytes));
+    KFUSE_RETURN_IF_ERROR(emit_kernels(message, flags.emit_dir));
+  }
+  if (!flags.plan_file.empty()) KFUSE_RETURN_IF_ERROR(write_file(flags.plan_file, plan.bytes));
+  KFUSE_ASSIGN_OR_RETURN(const nlohmann::ordered_json summary, plan.summary());
+  fmt::print("{}", flags.json ? summary.dump(2) + "\n" : summary_text(summary));
+  return absl::OkStatus();
 }
 
 absl::Status compile_command(const Flags& flags) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "clients/cli/flags.h"
+#include "clients/client/received_plan.h"
 #include "kfuse/v1/service.pb.h"
 
 namespace kfuse::cli {
@@ -14,5 +15,8 @@ v1::CompileRequest request_from(const Flags& flags);
 
 // A plan's summary as a few lines, each of which ends with a newline.
 std::string summary_text(const nlohmann::ordered_json& summary);
+
+// Writes the files that the flags ask for, and prints the summary.
+absl::Status deliver(const ReceivedPlan& plan, const Flags& flags);
 
 }  // namespace kfuse::cli

@@ -1,5 +1,6 @@
 #include "clients/client/client.h"
 
+#include <absl/functional/function_ref.h>
 #include <absl/strings/match.h>
 
 #include <limits>
@@ -9,6 +10,7 @@
 #include "clients/client/connection.h"
 #include "clients/client/lifetime.h"
 #include "clients/client/local_cache.h"
+#include "clients/client/tuner.h"
 #include "clients/runtime/plan.h"
 #include "proto/metadata.h"
 #include "proto/plan_format.h"
@@ -65,6 +67,81 @@ bool found_no_server(const absl::Status& status) {
          absl::IsFailedPrecondition(status);
 }
 
+absl::Status complete_request(const ClientSettings& settings, v1::CompileRequest& request) {
+  if (request.plan_versions().empty()) request.add_plan_versions(kPlanFormatVersion);
+  if (request.compiler_hash().empty()) request.set_compiler_hash(settings.compiler_hash);
+  if (request.ByteSizeLong() <= size_t{std::numeric_limits<int32_t>::max()}) {
+    return absl::OkStatus();
+  }
+  return resource_exhausted("the request passes protobuf's limit on message bytes, 2 GiB");
+}
+
+// A plan, and whether it is all that was asked for.
+struct Answer {
+  v1::CompileResponse response;
+  bool is_exact = true;
+};
+
+// From the local cache if it can, and else from `ask_server`, whose plan it then keeps.
+absl::StatusOr<Answer> find_or_ask(Connection& connection, const LocalEntry& entry,
+                                   const std::string& pin,
+                                   absl::FunctionRef<absl::StatusOr<Answer>()> ask_server) {
+  std::optional<LocalPlan> local = entry.get(std::nullopt);
+  if (local) {
+    if (const auto build = connection.ask_build(pin)) {
+      local = entry.get(build);
+      if (local) connection.note_build_is_known();
+    }
+  }
+  const bool is_exact = local && local->is_exact;
+  // A substitute serves only if the server cannot give the request's own plan.
+  if (is_exact || !connection.knows_build()) {
+    if (auto hit = local_response(std::exchange(local, {})))
+      return Answer{*std::move(hit), is_exact};
+  }
+  absl::StatusOr<Answer> answer = ask_server();
+  if (found_no_server(answer.status())) {
+    if (auto substitute = local_response(std::move(local))) {
+      return Answer{*std::move(substitute), /*is_exact=*/false};
+    }
+  }
+  KFUSE_RETURN_IF_ERROR(answer.status());
+  const v1::CompileResponse& response = answer->response;
+  KFUSE_RETURN_IF_ERROR(check_answer(response.plan(), response.key()));
+  if (entry.put(response.build(), response.plan(), answer->is_exact)) {
+    connection.note_build_is_known();
+  }
+  return answer;
+}
+
+absl::StatusOr<Answer> ask_for_plan(Connection& connection, v1::CompileRequest request) {
+  KFUSE_ASSIGN_OR_RETURN(v1::CompileResponse response,
+                         call_method(connection, &Stub::Compile, std::move(request)));
+  return Answer{std::move(response)};
+}
+
+// Leaves the request as it was. A plan that lacks some winners is not exact.
+absl::StatusOr<Answer> find_or_tune(Connection& connection, v1::CompileRequest& request,
+                                    const runtime::Device& device, Tuning& tuning) {
+  KFUSE_ASSIGN_OR_RETURN(const std::string gpu_model, device.model());
+  const auto call = [&](v1::TuneRequest question) {
+    return call_method(connection, &Stub::Tune, std::move(question));
+  };
+  const auto ask_server = [&]() -> absl::StatusOr<Answer> {
+    KFUSE_ASSIGN_OR_RETURN(
+        const v1::TuneResponse standing,
+        Tuner(request, device, gpu_model, call).run(connection.settings().timeout, tuning));
+    v1::CompileRequest tuned = request;
+    *tuned.mutable_schedules() = standing.schedules();
+    tuned.set_compiler_hash(standing.compiler_hash());
+    KFUSE_ASSIGN_OR_RETURN(Answer answer, ask_for_plan(connection, std::move(tuned)));
+    answer.is_exact = tuning.obstacle.ok();
+    return answer;
+  };
+  const LocalEntry entry(connection.settings(), request, gpu_model);
+  return find_or_ask(connection, entry, request.compiler_hash(), ask_server);
+}
+
 }  // namespace
 
 Client::Client(const std::string& address, const ClientOptions& options) {
@@ -81,33 +158,28 @@ absl::StatusOr<v1::CompileResponse> Client::compile(v1::CompileRequest request) 
   KFUSE_RETURN_IF_ERROR(status_);
   const ExitDelay delay;
   KFUSE_RETURN_IF_ERROR(delay.status());
-  const ClientSettings& settings = connection_->settings();
-  if (request.plan_versions().empty()) request.add_plan_versions(kPlanFormatVersion);
-  if (request.compiler_hash().empty()) request.set_compiler_hash(settings.compiler_hash);
-  if (request.ByteSizeLong() > size_t{std::numeric_limits<int32_t>::max()}) {
-    return resource_exhausted("the request passes protobuf's limit on message bytes, 2 GiB");
+  KFUSE_RETURN_IF_ERROR(complete_request(connection_->settings(), request));
+  const LocalEntry entry(connection_->settings(), request);
+  const std::string pin = request.compiler_hash();
+  const auto ask_server = [&] { return ask_for_plan(*connection_, std::move(request)); };
+  KFUSE_ASSIGN_OR_RETURN(Answer answer, find_or_ask(*connection_, entry, pin, ask_server));
+  return std::move(answer.response);
+}
+
+absl::StatusOr<v1::CompileResponse> Client::tune(v1::CompileRequest request,
+                                                 const runtime::Device& device,
+                                                 Tuning& tuning) const {
+  KFUSE_RETURN_IF_ERROR(status_);
+  const ExitDelay delay;
+  KFUSE_RETURN_IF_ERROR(delay.status());
+  KFUSE_RETURN_IF_ERROR(complete_request(connection_->settings(), request));
+  absl::StatusOr<Answer> answer = find_or_tune(*connection_, request, device, tuning);
+  if (!answer.ok()) {
+    tuning.obstacle = answer.status();
+    return compile(std::move(request));
   }
-  const LocalEntry entry(settings, request);
-  std::optional<LocalPlan> local = entry.get(std::nullopt);
-  if (local) {
-    if (const auto build = connection_->ask_build(request.compiler_hash())) {
-      local = entry.get(build);
-      if (local) connection_->note_build_is_known();
-    }
-  }
-  // A substitute serves only if the server cannot give the request's own plan.
-  if (local && (local->is_exact || !connection_->knows_build())) {
-    if (auto response = local_response(std::exchange(local, {}))) return *std::move(response);
-  }
-  absl::StatusOr<v1::CompileResponse> response =
-      call_method(*connection_, &Stub::Compile, std::move(request));
-  if (found_no_server(response.status())) {
-    if (auto substitute = local_response(std::move(local))) return *std::move(substitute);
-  }
-  KFUSE_RETURN_IF_ERROR(response.status());
-  KFUSE_RETURN_IF_ERROR(check_answer(response->plan(), response->key()));
-  if (entry.put(response->build(), response->plan())) connection_->note_build_is_known();
-  return response;
+  if (!answer->is_exact) tuning.obstacle.Update(unavailable("no server answers"));
+  return std::move(answer->response);
 }
 
 absl::StatusOr<std::string> Client::fetch(const std::string& key) const {

@@ -9,7 +9,13 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
+#include "clients/client/tuning.h"
+
 namespace kfuse {
+
+namespace runtime {
+class Device;
+}
 
 namespace v1 {
 class CapabilitiesResponse;
@@ -65,6 +71,12 @@ class Client {
   // server, a local plan for other hints or another GPU of the architecture will do. A request that
   // lists no plan versions gets version 1, and one that pins no compiler gets the client's pin.
   absl::StatusOr<v1::CompileResponse> compile(v1::CompileRequest request) const;
+
+  // As compile, with the schedules that are fastest on `device`, which the request describes. It
+  // times those of the kernels that no client has timed yet, and waits for the clients that are at
+  // it. Whatever stands in the way of that is noted in `tuning`, and is no failure.
+  absl::StatusOr<v1::CompileResponse> tune(v1::CompileRequest request,
+                                           const runtime::Device& device, Tuning& tuning) const;
 
   // The bytes of a plan in the server's cache, for open_plan.
   absl::StatusOr<std::string> fetch(const std::string& key) const;

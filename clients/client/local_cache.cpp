@@ -109,7 +109,8 @@ std::filesystem::path folder_of(const char* framework) {
 
 }  // namespace
 
-LocalEntry::LocalEntry(const ClientSettings& settings, v1::CompileRequest& request)
+LocalEntry::LocalEntry(const ClientSettings& settings, v1::CompileRequest& request,
+                       const std::string& tuned_for)
     : folder_(settings.local_cache_folder),
       max_cluster_blocks_(request.gpu().max_cluster_blocks()) {
   if (folder_.empty()) return;
@@ -117,7 +118,7 @@ LocalEntry::LocalEntry(const ClientSettings& settings, v1::CompileRequest& reque
   server.add(settings.address).add(settings.token).add(request.compiler_hash()).add(KFUSE_VERSION);
   server_key_ = "server/" + server.finish().hex();
 
-  const std::string essentials = hash_essentials(request);
+  const std::string essentials = hash_essentials(request) + tuned_for;
   const auto family = [&](const std::string& cuda_version) {
     return DigestBuilder().add(essentials).add(cuda_version).finish().hex();
   };
@@ -136,12 +137,13 @@ std::optional<LocalPlan> LocalEntry::get(const std::optional<std::string>& build
   return plan;
 }
 
-bool LocalEntry::put(const std::string& build, const std::string& plan) const {
+bool LocalEntry::put(const std::string& build, const std::string& plan, bool is_exact) const {
+  const std::string hash = is_exact ? request_hash_ : "substitute for " + request_hash_;
   bool is_recorded = false;
   with_disk_tier(folder_, [&](Tier& tier) {
-    const std::string key = kRequestKind + hash_under(build, request_hash_);
+    const std::string key = kRequestKind + hash_under(build, hash);
     tier.put(key, std::make_shared<const std::string>(plan)).IgnoreError();
-    if (const std::string& family = family_hashes_.front(); family != request_hash_) {
+    if (const std::string& family = family_hashes_.front(); family != hash) {
       tier.put(kFamilyKind + hash_under(build, family), std::make_shared<const std::string>(key))
           .IgnoreError();
     }

@@ -17,7 +17,8 @@ class Tier;
 struct LocalPlan {
   std::string bytes;
   // A plan that is not the request's own is a substitute. It was compiled for other hints, for
-  // another GPU of the architecture, or for no driver in particular, and so may be slower.
+  // another GPU of the architecture, for no driver in particular, or before tuning had ended, and
+  // so may be slower.
   bool is_exact;
 };
 
@@ -26,13 +27,16 @@ struct LocalPlan {
 // a forked child: the database is open only during a call.
 class LocalEntry {
  public:
-  // Borrows the request only while it hashes it, and leaves it as it was.
-  LocalEntry(const ClientSettings& settings, v1::CompileRequest& request);
+  // Borrows the request only while it hashes it, and leaves it as it was. A plan that is tuned for
+  // a model of GPU has a place apart, where no other request finds it.
+  LocalEntry(const ClientSettings& settings, v1::CompileRequest& request,
+             const std::string& tuned_for = "");
 
   // `build` is the server's, and is recorded. With none, the one that was last recorded counts.
   std::optional<LocalPlan> get(const std::optional<std::string>& build) const;
-  // Records `build` too, and returns whether it could.
-  bool put(const std::string& build, const std::string& plan) const;
+  // Records `build` too, and returns whether it could. A plan that is not exact is found only as a
+  // substitute.
+  bool put(const std::string& build, const std::string& plan, bool is_exact) const;
 
  private:
   std::string hash_under(const std::string& build, const std::string& hash) const;

@@ -5,8 +5,10 @@
 
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
 
+#include "clients/client/tuning.h"
 #include "clients/runtime/plan.h"
 
 namespace kfuse {
@@ -22,8 +24,9 @@ struct ReceivedPlan {
   // A plan that was fetched, or read from a file, is a hit: nothing was compiled for it.
   bool cache_hit = true;
   uint32_t nvrtc_compiles = 0;
+  std::optional<Tuning> tuning;
 
-  // What summary_json gives for the plan.
+  // What summary_json gives for the plan, and then "tuning" if it was asked for.
   absl::StatusOr<nlohmann::ordered_json> summary() const;
 };
 
@@ -31,6 +34,7 @@ using SharedPlan = std::shared_ptr<const ReceivedPlan>;
 
 // These fail as runtime::Plan::open does.
 absl::StatusOr<SharedPlan> receive_plan(std::string bytes);
-absl::StatusOr<SharedPlan> receive_plan(v1::CompileResponse response);
+absl::StatusOr<SharedPlan> receive_plan(v1::CompileResponse response,
+                                        std::optional<Tuning> tuning = std::nullopt);
 
 }  // namespace kfuse

@@ -10,6 +10,7 @@
 #include "clients/runtime/cuda_driver.h"
 #include "clients/runtime/cuda_limits.h"
 #include "clients/runtime/cuda_status.h"
+#include "clients/runtime/cuda_timing.h"
 #include "clients/runtime/steps.h"
 #include "support/status.h"
 
@@ -226,6 +227,9 @@ class CudaExecutable final : public Executable {
     return waits_for_stream_ ? context_.enter_outside_capture(perform) : context_.enter(perform);
   }
 
+  // Every run so far has finished, so the destructor has nothing to wait for.
+  void forget_runs() { has_run_ = false; }
+
   absl::Status check_indices() const override {
     if (status_ == nullptr || !status_->take()) return absl::OkStatus();
     return out_of_range("a run of this plan that has finished met an index that is out of range");
@@ -318,16 +322,7 @@ class CudaDevice final : public Device {
 
   absl::StatusOr<std::unique_ptr<Executable>> load(std::shared_ptr<const Plan> plan,
                                                    LoadOptions options) const override {
-    // PTX runs on the architecture that it was written for, and on later ones.
-    if (arch_number(plan->arch) > arch_) {
-      return invalid_argument("the plan is for {}, and this GPU is {}: compile it for that",
-                              quote(plan->arch), arch());
-    }
-    KFUSE_ASSIGN_OR_RETURN(Constants constants, load_constants(*plan, *this));
-    auto executable =
-        std::make_unique<CudaExecutable>(context_, std::move(plan), std::move(constants));
-    KFUSE_RETURN_IF_ERROR(executable->load(options));
-    return executable;
+    return load_here(std::move(plan), options);
   }
 
   absl::StatusOr<std::unique_ptr<Memory>> allocate(int64_t bytes) const override {
@@ -344,7 +339,45 @@ class CudaDevice final : public Device {
         [&] { return KFUSE_CUDA_CALL(context_.driver(), cuStreamSynchronize, nullptr); });
   }
 
+  absl::StatusOr<std::string> model() const override {
+    const CudaDriver& driver = context_.driver();
+    std::array<char, 256> name{};
+    KFUSE_RETURN_IF_ERROR(context_.enter([&] {
+      CUdevice device = 0;
+      KFUSE_RETURN_IF_ERROR(KFUSE_CUDA_CALL(driver, cuCtxGetDevice, &device));
+      return KFUSE_CUDA_CALL(driver, cuDeviceGetName, name.data(), name.size() - 1, device);
+    }));
+    return name.data();
+  }
+
+  absl::StatusOr<TrialTimes> time(Trials trials) const override {
+    std::vector<std::unique_ptr<CudaExecutable>> loaded;
+    std::vector<const Executable*> executables;
+    for (const std::shared_ptr<const Plan>& trial : trials) {
+      KFUSE_ASSIGN_OR_RETURN(loaded.emplace_back(), load_here(trial, {}));
+      executables.push_back(loaded.back().get());
+    }
+    absl::StatusOr<TrialTimes> times = time_on_gpu(context_, *this, executables);
+    // To wait for the whole context would spoil a capture that another thread is making.
+    for (const std::unique_ptr<CudaExecutable>& executable : loaded) executable->forget_runs();
+    return times;
+  }
+
  private:
+  absl::StatusOr<std::unique_ptr<CudaExecutable>> load_here(std::shared_ptr<const Plan> plan,
+                                                            LoadOptions options) const {
+    // PTX runs on the architecture that it was written for, and on later ones.
+    if (arch_number(plan->arch) > arch_) {
+      return invalid_argument("the plan is for {}, and this GPU is {}: compile it for that",
+                              quote(plan->arch), arch());
+    }
+    KFUSE_ASSIGN_OR_RETURN(Constants constants, load_constants(*plan, *this));
+    auto executable =
+        std::make_unique<CudaExecutable>(context_, std::move(plan), std::move(constants));
+    KFUSE_RETURN_IF_ERROR(executable->load(options));
+    return executable;
+  }
+
   CudaContext context_;
   int arch_;
   std::string cuda_version_;

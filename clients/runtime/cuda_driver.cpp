@@ -24,6 +24,7 @@ absl::StatusOr<CudaDriver> load_cuda_driver() {
   KFUSE_CUDA_FUNCTIONS(KFUSE_FIND_CUDA_FUNCTION)
 #undef KFUSE_FIND_CUDA_FUNCTION
 #undef KFUSE_QUOTED
+  KFUSE_RETURN_IF_ERROR(find_entry_point(library, "cuEventElapsedTime", driver.elapsed_time));
   find_entry_point(library, "cuFuncLoad", driver.load_function).IgnoreError();
   find_entry_point(library, "cuOccupancyMaxPotentialClusterSize", driver.max_cluster_size)
       .IgnoreError();

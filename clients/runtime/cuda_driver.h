@@ -18,8 +18,12 @@
   X(cuCtxSynchronize)           \
   X(cuDeviceGet)                \
   X(cuDeviceGetAttribute)       \
+  X(cuDeviceGetName)            \
   X(cuDevicePrimaryCtxRetain)   \
   X(cuDriverGetVersion)         \
+  X(cuEventCreate)              \
+  X(cuEventDestroy)             \
+  X(cuEventRecord)              \
   X(cuFuncSetAttribute)         \
   X(cuGetErrorName)             \
   X(cuGetErrorString)           \
@@ -28,6 +32,7 @@
   X(cuMemAlloc)                 \
   X(cuMemFree)                  \
   X(cuMemFreeHost)              \
+  X(cuMemGetInfo)               \
   X(cuMemHostAlloc)             \
   X(cuMemHostGetDevicePointer)  \
   X(cuMemcpyDtoDAsync)          \
@@ -39,6 +44,8 @@
   X(cuModuleGetFunction)        \
   X(cuModuleLoadData)           \
   X(cuModuleUnload)             \
+  X(cuStreamCreate)             \
+  X(cuStreamDestroy)            \
   X(cuStreamIsCapturing)        \
   X(cuStreamSynchronize)        \
   X(cuThreadExchangeStreamCaptureMode)
@@ -54,6 +61,8 @@ struct CudaDriver {
 #define KFUSE_DECLARE_CUDA_FUNCTION(function) decltype(&::function) function = nullptr;
   KFUSE_CUDA_FUNCTIONS(KFUSE_DECLARE_CUDA_FUNCTION)
 #undef KFUSE_DECLARE_CUDA_FUNCTION
+  // The first version of cuEventElapsedTime. cuda.h names a second, which came with CUDA 12.8.
+  CUresult (*elapsed_time)(float*, CUevent, CUevent) = nullptr;
   // A driver may lack these two. cuFuncLoad came with CUDA 12.4.
   CUresult (*load_function)(CUfunction) = nullptr;
   decltype(&::cuOccupancyMaxPotentialClusterSize) max_cluster_size = nullptr;

@@ -3,10 +3,13 @@
 
 #include <absl/status/statusor.h>
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "clients/runtime/executable.h"
 
@@ -40,6 +43,10 @@ struct GpuLimits {
   bool operator==(const GpuLimits&) const = default;
 };
 
+// Plans that have no symbols, inputs or outputs, and that run on whatever their workspace holds.
+using Trials = std::span<const std::shared_ptr<const Plan>>;
+using TrialTimes = std::vector<std::chrono::nanoseconds>;
+
 // What a device loads or allocates may outlive it.
 class Device {
  public:
@@ -57,6 +64,12 @@ class Device {
   virtual absl::StatusOr<std::unique_ptr<Memory>> allocate(int64_t bytes) const = 0;
   // Waits for the runs that were given the null stream.
   virtual absl::Status wait() const = 0;
+
+  // The GPU's name, such as "NVIDIA H100 80GB HBM3". UNIMPLEMENTED if the device has no clock.
+  virtual absl::StatusOr<std::string> model() const = 0;
+  // How long each trial takes. They run on a stream and in memory of their own, which are gone when
+  // this returns. RESOURCE_EXHAUSTED if they would take over half of the memory that is free.
+  virtual absl::StatusOr<TrialTimes> time(Trials trials) const = 0;
 };
 
 // "sim"     The PTX simulator, on host memory. It runs plans for any architecture.

@@ -297,6 +297,12 @@ class SimDevice final : public Device {
   }
 
   absl::Status wait() const override { return absl::OkStatus(); }
+
+  absl::StatusOr<std::string> model() const override { return has_no_clock(); }
+  absl::StatusOr<TrialTimes> time(Trials /*trials*/) const override { return has_no_clock(); }
+
+ private:
+  static absl::Status has_no_clock() { return unimplemented("the simulator cannot time kernels"); }
 };
 
 }  // namespace

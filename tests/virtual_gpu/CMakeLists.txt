@@ -1,7 +1,8 @@
 # scripts/virtual-gpu runs a command on this library. A program that calls only the driver and
 # cuBLAS needs no more than $<TARGET_FILE_DIR:kfuse_virtual_gpu> on LD_LIBRARY_PATH.
 add_library(kfuse_virtual_gpu SHARED
-  contexts.cpp cublas.cpp devices.cpp libraries.cpp memory.cpp model.cpp modules.cpp runtime.cpp)
+  contexts.cpp cublas.cpp devices.cpp events.cpp libraries.cpp memory.cpp model.cpp modules.cpp
+  runtime.cpp)
 target_link_libraries(kfuse_virtual_gpu
   PUBLIC kfuse_cuda_headers PRIVATE kfuse_options kfuse_sim kfuse_support)
 target_precompile_headers(kfuse_virtual_gpu REUSE_FROM kfuse_precompiled)

@@ -68,7 +68,19 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   return serve(__func__, Needs::kContext, [&](Driver& driver) {
     KFUSE_DRIVER_REQUIRE(flags <= CU_STREAM_NON_BLOCKING, CUDA_ERROR_INVALID_VALUE);
     driver.streams.push_back({driver.current(), flags == CU_STREAM_DEFAULT});
+    ++driver.statistics.live_handles;
     return answer(stream, &driver.streams.back());
+  });
+}
+
+// Its pending work is still done.
+CUresult cuStreamDestroy(CUstream stream) {
+  return serve(__func__, Needs::kContext, [&](Driver& driver) {
+    KFUSE_DRIVER_REQUIRE(holds(driver.streams, stream) && stream->context == driver.current(),
+                         CUDA_ERROR_INVALID_HANDLE);
+    stream->context = nullptr;
+    --driver.statistics.live_handles;
+    return CUDA_SUCCESS;
   });
 }
 

@@ -25,6 +25,8 @@ struct Machine {
   bool is_null = false;
   // The largest cluster on a GPU from sm_90 on. A MIG slice may have less than the portable size.
   int max_cluster_blocks = 8;
+  // What other processes leave of a GPU's memory. An allocation does not heed it.
+  size_t free_bytes = size_t{80} << 30;
 };
 
 struct Statistics {
@@ -32,6 +34,8 @@ struct Statistics {
   int ptx_compiled = 0;
   int live_modules = 0;
   int live_allocations = 0;
+  // Streams and events.
+  int live_handles = 0;
   // Calls that allocated, freed, loaded, unloaded or waited.
   int slow_calls = 0;
   int cublas_handles = 0;

@@ -19,6 +19,7 @@ const char* error_name(CUresult error) {
     KFUSE_ERROR_CASE(CUDA_ERROR_INVALID_VALUE);
     KFUSE_ERROR_CASE(CUDA_ERROR_NOT_FOUND);
     KFUSE_ERROR_CASE(CUDA_ERROR_NOT_INITIALIZED);
+    KFUSE_ERROR_CASE(CUDA_ERROR_NOT_READY);
     KFUSE_ERROR_CASE(CUDA_ERROR_NOT_SUPPORTED);
     KFUSE_ERROR_CASE(CUDA_ERROR_NO_DEVICE);
     KFUSE_ERROR_CASE(CUDA_ERROR_OUT_OF_MEMORY);
@@ -118,6 +119,16 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   return serve(__func__, Needs::kInit, [&](Driver& driver) {
     KFUSE_DRIVER_REQUIRE(context_of(driver, ordinal) != nullptr, CUDA_ERROR_INVALID_DEVICE);
     return answer(device, ordinal);
+  });
+}
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
+  return serve(__func__, Needs::kInit, [&](Driver& driver) {
+    CUcontext context = context_of(driver, device);
+    KFUSE_DRIVER_REQUIRE(context != nullptr, CUDA_ERROR_INVALID_DEVICE);
+    KFUSE_DRIVER_REQUIRE(name != nullptr && length > 0, CUDA_ERROR_INVALID_VALUE);
+    *fmt::format_to_n(name, length - 1, "Virtual sm_{}", context->arch).out = '\0';
+    return CUDA_SUCCESS;
   });
 }
 

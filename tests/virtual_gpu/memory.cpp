@@ -63,6 +63,17 @@ CUresult cuMemFree(CUdeviceptr address) {
   });
 }
 
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  return serve(__func__, Needs::kContext, [&](Driver& driver) {
+    size_t left = driver.machine.free_bytes;
+    for (const auto& [address, pages] : driver.allocations) {
+      left -= std::min(left, pages.bytes().size());
+    }
+    KFUSE_DRIVER_TRY(answer(free, left));
+    return answer(total, kMemoryBytes);
+  });
+}
+
 CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned flags) {
   return serve(__func__, Needs::kContext, [&](Driver& driver) {
     constexpr unsigned kKnownFlags =

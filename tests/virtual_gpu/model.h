@@ -47,6 +47,17 @@ struct CUstream_st {
   // It takes turns with the null stream.
   bool is_blocking = true;
   std::optional<Capture> capture;
+  // The time at which its work so far ends. It passes only on a stream that has had an event.
+  int64_t nanoseconds = 0;
+  bool has_events = false;
+};
+
+struct CUevent_st {
+  // Null once it is destroyed.
+  CUcontext context;
+  // Its stream's, when it was last recorded.
+  std::optional<int64_t> nanoseconds;
+  int pending_records = 0;
 };
 
 struct CUctx_st {
@@ -146,6 +157,7 @@ struct Driver {
   std::map<std::thread::id, ThreadState> threads;
   std::list<CUctx_st> contexts;
   std::list<CUstream_st> streams;
+  std::list<CUevent_st> events;
   std::list<CUmod_st> modules;
   std::list<CUfunc_st> functions;
   uint64_t captures_begun = 0;
@@ -188,6 +200,8 @@ bool without_lock(bool (*work)());
 bool is_null();
 // Counts a kernel, a copy, a fill or a library call, and gives is_null().
 bool launches_nothing();
+// Adds a launch's time to its stream's, if a script gives times: see docs/virtual-gpu.md.
+CUresult advance_clock(CUfunction function, CUstream stream);
 
 template <typename Value>
 CUresult answer(Value* result, std::type_identity_t<Value> value) {

@@ -180,6 +180,7 @@ CUresult cuOccupancyMaxPotentialClusterSize(int* blocks, CUfunction function,
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** parameters, void** extra) {
+  KFUSE_DRIVER_TRY(advance_clock(function, stream));
   if (launches_nothing()) return CUDA_SUCCESS;
   return serve(__func__, Needs::kContext, [&](Driver& driver) {
     KFUSE_DRIVER_TRY(finish_loading(driver, function));

@@ -127,13 +127,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
 // Memory.
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
-  return on_driver(__func__, [&](Driver& driver) {
-    *free = *total = kMemoryBytes;
-    for (const auto& [address, pages] : driver.allocations) {
-      *free -= std::min(*free, pages.bytes().size());
-    }
-    return CUDA_SUCCESS;
-  });
+  return in_context(cuMemGetInfo, free, total);
 }
 
 cudaError_t cudaMalloc(void** pointer, size_t bytes) {

@@ -85,9 +85,9 @@ class Client:
         """The server's version, and the architectures and ops that it compiles."""
         return _native.call_for_json(library().kfuse_client_capabilities, self._handle)
 
-    def _compile(self, graph: Graph, options: _native.CompileOptions) -> Plan:
-        call = library().kfuse_client_compile, self._handle, graph._json, len(graph._json), options
-        return await_plan(self, *call)
+    def _compile(self, graph: Graph, options: _native.CompileOptions, tunes: bool = False) -> Plan:
+        function = library().kfuse_torch_tune if tunes else library().kfuse_client_compile
+        return await_plan(self, function, self._handle, graph._json, len(graph._json), options)
 
 
 def compile_options(numerics: str, places: str, **target: str) -> _native.CompileOptions:

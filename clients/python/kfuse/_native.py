@@ -105,13 +105,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "session_run": (_HANDLE, _HANDLE, POINTER(Tensor), c_size_t, _RESULT),
     "results_tensors": (POINTER(Tensor), _HANDLE),
     "results_destroy": (None, _HANDLE),
-    # The functions of clients/c/torch.cpp.
+    # These are no part of the C API.
     "torch_start": (_HANDLE, c_void_p, c_void_p, py_object, py_object, py_object),
     "torch_program_create": (_HANDLE, _HANDLE, _HANDLE, c_char_p, _RESULT),
     "torch_program_destroy": (None, _HANDLE),
     "torch_outline": (_HANDLE, _HANDLE, c_char_p, _RESULT),
     "torch_outline_step": (_HANDLE, _HANDLE, ctypes.c_uint32, _RESULT),
     "torch_check_matches": (_HANDLE, *[POINTER(Tensor)] * 4),
+    "torch_tune": (_HANDLE, _HANDLE, c_char_p, c_size_t, POINTER(CompileOptions), _RESULT),
     "torch_cache_get": (_HANDLE, c_char_p, _RESULT),
     "torch_cache_put": (_HANDLE, c_char_p, c_char_p, c_size_t),
 }

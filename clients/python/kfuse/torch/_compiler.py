@@ -44,8 +44,8 @@ def client_for(address: str | None) -> Client:
 class Request:
     """Asks for a graph's plan, on a thread of its own.
 
-    That thread only describes the GPU and calls the server. Loading the plan, and all that touches
-    PyTorch, is left to the caller.
+    That thread only describes the GPU, calls the server, and times kernels if the mode tunes them.
+    Loading the plan, and all that touches PyTorch, is left to the caller.
     """
 
     def __init__(
@@ -65,6 +65,7 @@ class Request:
             client_for(options.server)._compile,
             translation.graph(self._results.outputs),
             compile_options(options.numerics, options.places, device=device.name),
+            options.tunes,
         )
         # A daemon, so that the program does not end by waiting for a plan.
         threading.Thread(target=self._await, args=(ask,), name="kfuse", daemon=True).start()

@@ -9,12 +9,12 @@ import torch
 
 from kfuse._client import NUMERICS
 
-# Whether each of torch.compile's modes replays CUDA graphs.
+# Whether each of torch.compile's modes replays CUDA graphs, and whether it tunes kernels.
 _MODES = {
-    "default": False,
-    "reduce-overhead": True,
-    "max-autotune": True,
-    "max-autotune-no-cudagraphs": False,
+    "default": {"replays": False, "tunes": False},
+    "reduce-overhead": {"replays": True, "tunes": False},
+    "max-autotune": {"replays": True, "tunes": True},
+    "max-autotune-no-cudagraphs": {"replays": False, "tunes": True},
 }
 _CHOICES = {
     "background": (True, False),
@@ -34,8 +34,9 @@ class Options:
     server: str | None = None
     require_server: bool = False
     background: bool = False
-    # torch.compile's mode sets this.
+    # torch.compile's mode sets these two.
     replays: bool = False
+    tunes: bool = False
     # Only the environment sets the rest.
     checks: bool = False
     is_disabled: bool = False
@@ -47,7 +48,7 @@ def read_options(mode: str | None = None, options: Mapping[str, Any] | None = No
     if mode is not None and mode not in _MODES:
         raise ValueError(f"kfuse has no mode {mode!r}; it has {', '.join(_MODES)}")
     switches: dict[str, Any] = {
-        "replays": _MODES[mode or "default"],
+        **_MODES[mode or "default"],
         "checks": _is_on("KFUSE_CHECK"),
         "is_disabled": _is_on("KFUSE_DISABLE"),
         "disabled_ops": _listed_ops("KFUSE_DISABLE_OPS"),

@@ -48,6 +48,8 @@ class Report:
         if calls:
             counted = (f"{count} {op}" for op, count in collections.Counter(calls).most_common())
             lines.append(f"  library calls: {', '.join(counted)}")
+        if obstacle := (self.summary or {}).get("tuning", {}).get("obstacle"):
+            lines.append(f"  not fully tuned: {obstacle}")
         if self.no_cuda_graph:
             lines.append(f"  no CUDA graph: {self.no_cuda_graph}")
         if self.peak_bytes >= _MEGABYTE:

@@ -1,0 +1,107 @@
+#include "compiler/tuning/contests.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "support/status.h"
+
+namespace kfuse {
+namespace {
+
+// A kernel is costly if it takes as long as so many launches. The time of a cheaper one is mostly
+// its launch, and two events could not tell its candidates apart.
+constexpr double kCostlyLaunches = 5;
+// The cost model is trusted to tell that a candidate takes this many times as long as another.
+constexpr double kHopelessRatio = 2;
+
+// What runs of the schedule at the likely values of the symbols.
+std::string likely_text(const KernelForms& kernel, const Schedule& schedule) {
+  return to_string(Schedule{{schedule.variants[likely_variant(kernel, schedule)]}});
+}
+
+// The cost model's choice, which takes `chosen_ns`, and its closest rivals.
+std::vector<Schedule> shortlist(const KernelForms& kernel, const Target& target, Numerics numerics,
+                                double chosen_ns) {
+  std::vector<Schedule> all = candidates(kernel, target, numerics);
+  absl::flat_hash_set<std::string> seen = {likely_text(kernel, all.front())};
+  std::multimap<double, Schedule> rivals;
+  for (Schedule& rival : all) {
+    if (!seen.insert(likely_text(kernel, rival)).second) continue;
+    const double ns = estimate_ns(kernel, rival, target);
+    if (ns < kHopelessRatio * chosen_ns) rivals.emplace(ns, std::move(rival));
+  }
+  all.resize(1);
+  for (auto& [ns, rival] : rivals) {
+    if (all.size() < kMaxCandidates) all.push_back(std::move(rival));
+  }
+  return all;
+}
+
+// Notes a contest for each costly kernel that it schedules.
+class ContestFinder {
+ public:
+  Schedule choose(const KernelForms& kernel, const Target& target, Numerics numerics) {
+    const int number = kernels_++;
+    Schedule chosen = choose_schedule(kernel, target, numerics);
+    const double ns = estimate_ns(kernel, chosen, target);
+    if (ns < kCostlyLaunches * target.launch_ns) return chosen;
+    std::vector<Schedule> schedules = shortlist(kernel, target, numerics, ns);
+    std::optional<Arena> arena = arena_for(kernel);
+    if (schedules.size() == 1 || !arena) return chosen;
+    Contest contest{number, *std::move(arena)};
+    for (Schedule& schedule : schedules) {
+      KernelCode code = apply_schedule(kernel, schedule);
+      contest.candidates.push_back({std::move(schedule), std::move(code)});
+    }
+    by_cost_.emplace(ns, std::move(contest));
+    if (by_cost_.size() > kMaxContests) by_cost_.erase(std::prev(by_cost_.end()));
+    return chosen;
+  }
+
+  std::vector<Contest> contests() && {
+    std::vector<Contest> contests;
+    contests.reserve(by_cost_.size());
+    for (auto& [ns, contest] : by_cost_) contests.push_back(std::move(contest));
+    return contests;
+  }
+
+ private:
+  int kernels_ = 0;
+  std::multimap<double, Contest, std::greater<>> by_cost_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<Contest>> find_contests(const SourceGraph& source,
+                                                   CompileOptions options, StageTimes& times) {
+  ContestFinder finder;
+  options.choose = std::bind_front(&ContestFinder::choose, &finder);
+  KFUSE_RETURN_IF_ERROR(compile(source, options, times).status());
+  return std::move(finder).contests();
+}
+
+absl::StatusOr<Program> compile_with(const Winners& winners, const SourceGraph& source,
+                                     CompileOptions options, StageTimes& times) {
+  uint32_t kernels = 0;
+  absl::Status refusal;
+  options.choose = [&](const KernelForms& kernel, const Target& target, Numerics numerics) {
+    if (const auto winner = winners.find(kernels++); winner != winners.end()) {
+      absl::StatusOr<Schedule> found = find_candidate(kernel, target, numerics, winner->second);
+      if (found.ok()) return *std::move(found);
+      refusal.Update(
+          invalid_argument("kernel {} has no schedule {}", winner->first, quote(winner->second)));
+    }
+    return choose_schedule(kernel, target, numerics);
+  };
+  KFUSE_ASSIGN_OR_RETURN(Program program, compile(source, options, times));
+  KFUSE_RETURN_IF_ERROR(refusal);
+  if (const auto beyond = winners.lower_bound(kernels); beyond != winners.end()) {
+    return invalid_argument("a schedule is given for kernel {}, and the graph has {} kernels",
+                            beyond->first, kernels);
+  }
+  return program;
+}
+
+}  // namespace kfuse

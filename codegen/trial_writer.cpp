@@ -11,8 +11,6 @@
 namespace kfuse {
 namespace {
 
-int64_t value_at_hints(const Expr& size) { return likely_index(size, {}); }
-
 // Buffer k of the plan is slot k of the arena, as bytes.
 void write_arena(const Arena& arena, SizeTable& sizes, v1::Plan& plan) {
   plan.set_workspace_bytes(sizes.size(arena.bytes));
@@ -30,9 +28,9 @@ void write_arena(const Arena& arena, SizeTable& sizes, v1::Plan& plan) {
 // The variant that runs at the hints. The plan's last buffer takes the place of the status word.
 void write_likely_variant(const LaunchCode& launch, SizeTable& sizes, v1::Plan& plan) {
   const Function& function = *std::ranges::find_if(
-      launch.variants, [](const Function& x) { return value_at_hints(x.guard) >= 0; });
-  const int64_t blocks = value_at_hints(function.blocks);
-  if (blocks == 0) return;
+      launch.variants, [](const Function& x) { return at_hints(x.guard) >= 0; });
+  const int64_t blocks = at_hints(function.blocks);
+  if (blocks <= 0) return;
   KernelSource source = print_cuda(function, launch, {});
   const auto known = std::ranges::find(plan.kernels(), source.name, &v1::Kernel::name);
   v1::Launch& message = *plan.add_steps()->mutable_launch();
@@ -47,7 +45,7 @@ void write_likely_variant(const LaunchCode& launch, SizeTable& sizes, v1::Plan& 
   message.set_shared_bytes(function.dynamic_shared_bytes);
   for (const LaunchCode::Use& use : launch.buffers) message.add_arguments()->set_buffer(use.buffer);
   for (const Expr& symbol : function.symbols)
-    message.add_arguments()->set_size(sizes.size(value_at_hints(symbol)));
+    message.add_arguments()->set_size(sizes.size(at_hints(symbol)));
   if (function.checks_subscripts) message.add_arguments()->set_buffer(plan.buffers_size() - 1);
 }
 
@@ -55,7 +53,7 @@ void write_likely_variant(const LaunchCode& launch, SizeTable& sizes, v1::Plan& 
 
 v1::Plan write_trial(const KernelCode& candidate, Arena arena, int arch) {
   for (const Type& scratch : candidate.scratch)
-    arena.add(value_at_hints(volume(scratch.shape) * bytes_of(scratch.dtype)));
+    arena.add(at_hints(volume(scratch.shape) * bytes_of(scratch.dtype)));
   arena.add(sizeof(uint32_t));
   v1::Plan plan;
   plan.set_format_version(kPlanFormatVersion);

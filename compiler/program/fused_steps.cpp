@@ -56,7 +56,7 @@ void FusedStepWriter::add_launches(Kernel kernel) {
     Schedule schedule = choose_(forms, target_, numerics_);
     KernelCode code = apply_schedule(forms, schedule);
     scheduled = std::make_shared<const ScheduledKernel>(
-        ScheduledKernel{std::move(schedule), std::move(code)});
+        ScheduledKernel{std::move(schedule), std::move(code), buffers});
   }
   for (const Type& type : scheduled->code.scratch) {
     buffers.push_back(program_.buffer_count());

@@ -20,6 +20,7 @@ using BufferId = NodeId;
 struct ScheduledKernel {
   Schedule schedule;
   KernelCode code;
+  std::vector<BufferId> first_buffers;  // Those of the first of these kernels.
 };
 
 struct Launch {

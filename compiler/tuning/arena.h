@@ -2,13 +2,17 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
-#include "compiler/schedule/form.h"
+#include "compiler/program/program.h"
 
 namespace kfuse {
 
 inline constexpr int64_t kMaxArenaBytes = int64_t{16} << 30;
+
+// Unlike likely(), it is exact even where that leaves nothing.
+inline int64_t at_hints(const Expr& size) { return likely_index(size, {}); }
 
 // Buffers, one after another in a block of memory. Each starts where an allocator's would.
 struct Arena {
@@ -23,11 +27,8 @@ struct Arena {
   void add(int64_t size);
 };
 
-// A slot for each of the kernel's buffers. Hints are rounded one by one, and so may break a
-// relation between symbols that holds in every real run. The arena therefore has margins that take
-// in whatever an index can reach, for any data.
-//
-// None if the arena would pass kMaxArenaBytes, or if at the hints a loop is empty or a divisor 0.
-std::optional<Arena> arena_for(const KernelForms& kernel);
+// A slot for each of these buffers. None if they would pass kMaxArenaBytes, or if one is empty at
+// the hints, which are rounded and so may be sizes that no run could have.
+std::optional<Arena> arena_for(const Program& program, std::span<const BufferId> buffers);
 
 }  // namespace kfuse

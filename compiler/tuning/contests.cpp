@@ -39,6 +39,18 @@ std::vector<Schedule> shortlist(const KernelForms& kernel, const Target& target,
   return all;
 }
 
+// By their numbers.
+std::vector<const ScheduledKernel*> kernels_of(const Program& program) {
+  std::vector<const ScheduledKernel*> kernels;
+  absl::flat_hash_set<const ScheduledKernel*> seen;
+  for (const Step& step : program.steps) {
+    const auto* launch = std::get_if<Launch>(&step.action);
+    if (launch != nullptr && seen.insert(launch->kernel.get()).second)
+      kernels.push_back(launch->kernel.get());
+  }
+  return kernels;
+}
+
 // Notes a contest for each costly kernel that it schedules.
 class ContestFinder {
  public:
@@ -48,9 +60,8 @@ class ContestFinder {
     const double ns = estimate_ns(kernel, chosen, target);
     if (ns < kCostlyLaunches * target.launch_ns) return chosen;
     std::vector<Schedule> schedules = shortlist(kernel, target, numerics, ns);
-    std::optional<Arena> arena = arena_for(kernel);
-    if (schedules.size() == 1 || !arena) return chosen;
-    Contest contest{number, *std::move(arena)};
+    if (schedules.size() == 1) return chosen;
+    Contest contest{number};
     for (Schedule& schedule : schedules) {
       KernelCode code = apply_schedule(kernel, schedule);
       contest.candidates.push_back({std::move(schedule), std::move(code)});
@@ -60,10 +71,16 @@ class ContestFinder {
     return chosen;
   }
 
-  std::vector<Contest> contests() && {
+  // `program` is the one that it has scheduled.
+  std::vector<Contest> contests(const Program& program) && {
+    const std::vector<const ScheduledKernel*> kernels = kernels_of(program);
     std::vector<Contest> contests;
-    contests.reserve(by_cost_.size());
-    for (auto& [ns, contest] : by_cost_) contests.push_back(std::move(contest));
+    for (auto& [ns, contest] : by_cost_) {
+      std::optional<Arena> arena = arena_for(program, kernels[contest.kernel]->first_buffers);
+      if (!arena) continue;
+      contest.arena = *std::move(arena);
+      contests.push_back(std::move(contest));
+    }
     return contests;
   }
 
@@ -78,8 +95,8 @@ absl::StatusOr<std::vector<Contest>> find_contests(const SourceGraph& source,
                                                    CompileOptions options, StageTimes& times) {
   ContestFinder finder;
   options.choose = std::bind_front(&ContestFinder::choose, &finder);
-  KFUSE_RETURN_IF_ERROR(compile(source, options, times).status());
-  return std::move(finder).contests();
+  KFUSE_ASSIGN_OR_RETURN(const Program program, compile(source, options, times));
+  return std::move(finder).contests(program);
 }
 
 absl::StatusOr<Program> compile_with(const Winners& winners, const SourceGraph& source,

@@ -21,10 +21,15 @@ inline constexpr size_t kMaxCandidates = 4;
 
 // A costly kernel, and the few schedules among which only a GPU can choose.
 struct Contest {
+  struct Candidate {
+    Schedule schedule;
+    KernelCode code;
+  };
+
   int kernel;
   Arena arena;
   // The cost model's choice comes first, and then the others by their estimates.
-  std::vector<ScheduledKernel> candidates;
+  std::vector<Candidate> candidates;
 };
 
 // The costliest kernel's comes first. `options.choose` is not used.

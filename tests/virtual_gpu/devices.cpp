@@ -124,10 +124,9 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 
 CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
   return serve(__func__, Needs::kInit, [&](Driver& driver) {
-    CUcontext context = context_of(driver, device);
-    KFUSE_DRIVER_REQUIRE(context != nullptr, CUDA_ERROR_INVALID_DEVICE);
+    KFUSE_DRIVER_REQUIRE(context_of(driver, device) != nullptr, CUDA_ERROR_INVALID_DEVICE);
     KFUSE_DRIVER_REQUIRE(name != nullptr && length > 0, CUDA_ERROR_INVALID_VALUE);
-    *fmt::format_to_n(name, length - 1, "Virtual sm_{}", context->arch).out = '\0';
+    *fmt::format_to_n(name, length - 1, "virtual GPU").out = '\0';
     return CUDA_SUCCESS;
   });
 }

@@ -97,7 +97,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
   CUdevice device = 0;
   if (const cudaError_t error = in_context(cuDeviceGet, &device, gpu)) return error;
   cudaDeviceProp& p = *properties = {};
-  std::strcpy(p.name, "virtual GPU");
+  cuDeviceGetName(p.name, sizeof p.name, gpu);
   p.totalGlobalMem = kMemoryBytes;
 #define KFUSE_PROPERTY(field, name) p.field = attribute(CU_DEVICE_ATTRIBUTE_##name, gpu)
   KFUSE_PROPERTY(major, COMPUTE_CAPABILITY_MAJOR);

@@ -205,16 +205,85 @@ TEST_CASE("the virtual GPU refuses what would spoil a real capture") {
   CHECK(cuStreamEndCapture(caller.stream, &graph) == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 }
 
+// One launch of `square`, from one half of a workspace to the other.
+std::shared_ptr<const Plan> trial_plan() {
+  PlanBuilder plan;
+  const SizeId count = plan.constant(kCount);
+  const BufferId x = plan.workspace(count, plan.constant(0));
+  plan.launch("square", {x, plan.workspace(count, plan.constant(4 * kCount))}, count);
+  plan.message.set_workspace_bytes(plan.constant(8 * kCount));
+  return value_of(open_message(plan.message));
+}
+
+// On a null GPU, where clearing the cache takes no time.
+absl::StatusOr<TrialTimes> time_two_trials() {
+  static const std::array kTrials = {trial_plan(), trial_plan()};
+  KFUSE_ASSIGN_OR_RETURN(const auto device, open_device("cuda"));
+  KFUSE_RETURN_IF_ERROR(device->model().status());
+  return device->time(kTrials);
+}
+
+void check_nothing_is_left() {
+  CHECK(statistics().live_modules == 0);
+  CHECK(statistics().live_allocations == 0);
+  CHECK(statistics().live_handles == 0);
+}
+
+TEST_CASE("timing leaves alone the work and the capture of another stream") {
+  const Caller caller;
+  const auto executable = value_of(caller.device->load(paired_plan()));
+  require_ok(caller.run(*executable));
+  CUstream captured = nullptr;
+  REQUIRE(cuStreamCreate(&captured, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS);
+  REQUIRE(cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_GLOBAL) == CUDA_SUCCESS);
+  const virtual_gpu::Statistics before = statistics();
+
+  virtual_gpu_mute(true);
+  const absl::StatusOr<TrialTimes> times = time_two_trials();
+  virtual_gpu_mute(false);
+  CHECK(value_of(times) == TrialTimes(2, std::chrono::milliseconds(1)));
+  CHECK(statistics().live_modules == before.live_modules);
+  CHECK(statistics().live_allocations == before.live_allocations);
+  CHECK(statistics().live_handles == before.live_handles);
+  CUgraph graph = nullptr;
+  CHECK(cuStreamEndCapture(captured, &graph) == CUDA_SUCCESS);
+  CHECK_FALSE(caller.has_results());
+}
+
+TEST_CASE("timing takes at most half of the free memory") {
+  constexpr size_t kNeeded = 8 * kCount + (size_t{100} << 20);
+  virtual_gpu::reset({.is_null = true, .free_bytes = 2 * kNeeded});
+  require_ok(time_two_trials().status());
+  virtual_gpu::reset({.is_null = true, .free_bytes = 2 * kNeeded - 1});
+  check_error(time_two_trials(), StatusCode::kResourceExhausted, "over half");
+  check_nothing_is_left();
+}
+
+// The driver's functions that only timing calls.
+const std::array<std::string, 6> kTimingFunctions = {"cuDeviceGetName",    "cuEventCreate",
+                                                     "cuEventElapsedTime", "cuEventRecord",
+                                                     "cuMemGetInfo",       "cuStreamCreate"};
+
+TEST_CASE("timing checks each result of the driver, and leaves nothing behind") {
+  const std::string name = GENERATE(from_range(kTimingFunctions));
+  virtual_gpu::reset({.is_null = true});
+  virtual_gpu::fail(name == "cuMemGetInfo" ? "cuMemGetInfo_v2" : name, CUDA_ERROR_INVALID_VALUE);
+  check_error(time_two_trials(), StatusCode::kInternal, name + " failed");
+  check_nothing_is_left();
+}
+
 TEST_CASE("every result of the driver is checked") {
 #define KFUSE_NAME(function) #function
 #define KFUSE_BOTH_NAMES(function) {#function, KFUSE_NAME(function)},
   std::map<std::string, std::string> functions = {KFUSE_CUDA_FUNCTIONS(KFUSE_BOTH_NAMES)
                                                       KFUSE_BOTH_NAMES(cuFuncLoad)};
   // These word other errors, or are called from destructors, or only for cuBLAS.
-  for (const char* name : {"cuCtxGetId", "cuCtxSynchronize", "cuDriverGetVersion", "cuGetErrorName",
-                           "cuGetErrorString", "cuMemFree", "cuMemFreeHost", "cuModuleUnload"}) {
+  for (const char* name :
+       {"cuCtxGetId", "cuCtxSynchronize", "cuDriverGetVersion", "cuEventDestroy", "cuGetErrorName",
+        "cuGetErrorString", "cuMemFree", "cuMemFreeHost", "cuModuleUnload", "cuStreamDestroy"}) {
     functions.erase(name);
   }
+  for (const std::string& name : kTimingFunctions) functions.erase(name);
   for (const auto& [name, symbol] : functions) {
     if (name == "cuStreamIsCapturing") {
       const Caller caller;

@@ -33,7 +33,7 @@ struct Metrics::Families {
   prometheus::Registry registry;
   Counters& calls = counters("kfuse_calls_total", "Calls that have ended");
   Counters& plans = counters("kfuse_plans_total", "Plans returned, by how the call got its own");
-  Counters& hits = counters("kfuse_cache_hits_total", "Plans and kernels that a tier had");
+  Counters& hits = counters("kfuse_cache_hits_total", "Entries that a tier had");
   Counters& failures = counters("kfuse_cache_failures_total", "Failures and bad entries of a tier");
   prometheus::Family<prometheus::Gauge>& redis_up = prometheus::BuildGauge()
                                                         .Name("kfuse_redis_up")

@@ -200,6 +200,20 @@ def test_a_contest_that_is_declined_goes_to_the_next_client(start_server):
     assert tune(caller, request, tuner="next").contest == contest
 
 
+def test_a_trial_that_costs_a_worker_is_not_tried_again_at_once(start_server):
+    request = costly("Tanh")
+    [contest] = contests_of(start_server().caller, request)
+    server = start_server()
+    tune(server.caller, request, reports=[report(contest)])  # It has the survey, and no trial.
+    server.variables["KFUSE_COMPILE_TIMEOUT"] = "1"
+    with frozen(*server.restart().workers()):
+        failed = tune(server.caller, request).contest
+    assert (failed.id, len(failed.trials)) == (contest.id, 0)
+    assert "--compile-timeout" in failed.failure
+    again = tune(server.caller, request, tuner="next").contest
+    assert "it is tried again in" in again.failure
+
+
 def test_a_cheap_kernel_has_no_contest(start_server):
     server = start_server()
     assert not tune(server.caller, chain(0)).has_more

@@ -5,8 +5,8 @@ target_compile_definitions(kfuse_server_harness PRIVATE
 kfuse_executable(scripted_worker SOURCES scripted_worker.cpp PRIVATE kfuse_workers)
 
 kfuse_test(server
-  SOURCES server_test.cpp sharing_test.cpp workers_test.cpp
-  PRIVATE kfuse_client kfuse_disk_cache kfuse_grpc kfuse_server_harness kfuse_workers)
+  SOURCES server_test.cpp sharing_test.cpp timing_leases_test.cpp workers_test.cpp
+  PRIVATE kfuse_client kfuse_disk_cache kfuse_grpc kfuse_server_harness kfuse_service)
 target_compile_definitions(test_server PRIVATE
   KFUSE_SCRIPTED_WORKER="$<TARGET_FILE:scripted_worker>")
 add_dependencies(test_server kfuse-server scripted_worker)

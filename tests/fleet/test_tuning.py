@@ -255,10 +255,24 @@ def test_a_tuned_plan_needs_no_server_and_stands_in_for_no_other(start_server, c
     server, file = start_server(), saved(costly("Tanh"), tmp_path)
     cli = on_a_gpu(server.address, clock)
     text = cli.text("tune", file)
-    assert "timed   1 kernels\n    1       30.0 us  pointwise" in text
+    assert "timed   1 kernel\n    1       30.0 us  pointwise" in text
     server.kill()
     assert cli.json("tune", file)["key"] in text
     assert "UNAVAILABLE" in cli.error("run", file)
+
+
+@pytest.mark.usefixtures("local_cache")
+def test_a_later_run_times_what_an_earlier_one_could_not(
+    start_server, clock, trials, winners, tmp_path
+):
+    cli, file = on_a_gpu(start_server().address, clock), saved(costly("Tanh", "Erf"), tmp_path)
+    script = clock.script
+    clock.script = lambda name, _: None if name in trials["Tanh"] else script(name, _)
+    assert "not every kernel was tuned: step 0: cuLaunchKernel failed" in cli.error("tune", file)
+    clock.script = script
+    clock.launches.clear()
+    assert names_in(cli.json("tune", file)) == {winners["Tanh"], winners["Erf"]}
+    assert set(clock.launches) == set(trials["Tanh"])
 
 
 def test_the_command_says_what_kept_it_from_tuning(start_server, clock, tmp_path):
@@ -268,9 +282,6 @@ def test_the_command_says_what_kept_it_from_tuning(start_server, clock, tmp_path
     assert "there is no symbol" in cli.error("tune", file, "--symbol", "rows=8")
     with Replica(server.address) as older:
         assert "UNIMPLEMENTED" in on_a_gpu(older.address, clock).error("tune", file)
-    clock.script = lambda *_: None
-    assert "not every kernel was tuned: step 0: cuLaunchKernel failed" in cli.error("tune", file)
-    assert tune(server.caller, costly("Tanh")).contest.trials
 
 
 def test_a_symbol_is_timed_at_its_hint(start_server, clock, tmp_path):

@@ -33,7 +33,7 @@ struct Metrics::Families {
   prometheus::Registry registry;
   Counters& calls = counters("kfuse_calls_total", "Calls that have ended");
   Counters& plans = counters("kfuse_plans_total", "Plans returned, by how the call got its own");
-  Counters& hits = counters("kfuse_cache_hits_total", "Plans and kernels that a tier had");
+  Counters& hits = counters("kfuse_cache_hits_total", "Entries that a tier had");
   Counters& failures = counters("kfuse_cache_failures_total", "Failures and bad entries of a tier");
   prometheus::Family<prometheus::Gauge>& redis_up = prometheus::BuildGauge()
                                                         .Name("kfuse_redis_up")
@@ -105,6 +105,7 @@ std::string Metrics::render(Service::Load load, const std::set<std::string>& nam
              return std::chrono::duration<double>(jobs[name].worker_time).count();
            });
   add(Counter, "kfuse_nvrtc_compiles_total", "Kernels that NVRTC compiled", load.nvrtc_compiles);
+  add(Counter, "kfuse_tuned_kernels_total", "Contests that a report decided", load.tuned_kernels);
   add(Gauge, "kfuse_merged_calls", "Calls that wait for an equal one", load.merged_calls);
   add(Counter, "kfuse_log_lines_dropped_total", "Lines that the log's reader was too slow for",
       dropped_log_lines());

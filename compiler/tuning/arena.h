@@ -1,0 +1,34 @@
+// Gives a kernel scratch memory to run on by itself, at the likely values of its symbols.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "compiler/program/program.h"
+
+namespace kfuse {
+
+inline constexpr int64_t kMaxArenaBytes = int64_t{16} << 30;
+
+// Unlike likely(), it is exact even where that leaves nothing.
+inline int64_t at_hints(const Expr& size) { return likely_index(size, {}); }
+
+// Buffers, one after another in a block of memory. Each starts where an allocator's would.
+struct Arena {
+  struct Slot {
+    int64_t offset;
+    int64_t bytes;
+  };
+
+  std::vector<Slot> slots;
+  int64_t bytes = 0;
+
+  void add(int64_t size);
+};
+
+// A slot for each of these buffers. None if they would pass kMaxArenaBytes, or if one is empty at
+// the hints, which are rounded and so may be sizes that no run could have.
+std::optional<Arena> arena_for(const Program& program, std::span<const BufferId> buffers);
+
+}  // namespace kfuse

@@ -40,7 +40,10 @@ def _dtype_name(values: Any) -> str:
 
 
 def _to_numpy(values: Any) -> Any:
-    return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
+    if not isinstance(values, torch.Tensor):
+        return np.asarray(values)
+    is_8_bit_float = values.is_floating_point() and values.itemsize == 1
+    return (values.float() if is_8_bit_float else values).numpy(force=True)
 
 
 def _to_torch(values: Any, dtype: str) -> torch.Tensor:

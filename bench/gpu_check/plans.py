@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 import kfuse.torch
 from bench.gpu_check.cases import SCHEDULES, small_rows
 from bench.gpu_check.jobs import Figures, LeftOut
+from bench.gpu_check.matching import assert_close
 from bench.workloads import INDICES, WORKLOADS, outputs_of
 from kfuse._programs import server_path
-from tests.matching import assert_matches
 from tests.virtual_gpu import control
 
 # Each tool's options. Without padding, an overrun may land in the next allocation unseen.
@@ -43,7 +43,7 @@ def compare_with_simulator(name: str, device: str, arch: str, scratch: Path) -> 
     for expected, actual, dtype in zip(
         plan.outputs("sim"), plan.outputs(device), plan.output_dtypes, strict=True
     ):
-        assert_matches(torch.tensor(actual).to(dtype), torch.tensor(expected).to(dtype), expected)
+        assert_close(torch.tensor(actual).to(dtype), torch.tensor(expected).to(dtype), expected)
         ulp = np.abs(expected).max() * torch.finfo(dtype).eps
         ulps = float(np.abs(actual - expected).max() / ulp)
         equal += int(np.sum(actual == expected))

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from bench.gpu_check.cases import small_rows
 from bench.gpu_check.jobs import Figures
+from bench.gpu_check.matching import assert_close
 from bench.turns import taking_turns
 from bench.workloads import WORKLOADS, outputs_of
-from tests.matching import assert_matches
 from tests.torch.harness import compiled, in_float64
 from tests.virtual_gpu import control
 
@@ -115,7 +115,7 @@ def _check(
     outputs = outputs_of(fused, *inputs)
     expected = outputs_of(eager, *inputs), in_float64(functools.partial(outputs_of, eager), *inputs)
     for actual, reference, truth in zip(outputs, *expected, strict=True):
-        assert_matches(actual, reference, truth)
+        assert_close(actual, reference, truth)
     return outputs
 
 

@@ -7,14 +7,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import kfuse
-from bench.kernel_counts.counts import Counts, count, export
+from bench.kernel_counts.cases import count_plan, export
+from bench.kernel_counts.counts import Counts
 from bench.workloads import WORKLOADS
 
 # By the field of Counts: a heading, and how to write a cell.
 _COLUMNS: dict[str, tuple[str, Callable[[Counts], str]]] = {
     "launches": ("Launches", lambda c: f"{c.launches} of {c.max_launches}"),
     "least_bytes": ("Least MB", lambda c: f"{c.least_bytes / 1e6:.0f}"),
-    "traffic": ("Traffic", lambda c: f"{c.traffic:.3f}"),
+    "traffic": ("Traffic", lambda c: f"{c.traffic:.3f} ± {c.traffic_error:.3f}"),
     "vector_share": ("16-byte", lambda c: f"{c.vector_share:.1%}"),
     "sector_share": ("Sectors", lambda c: f"{c.sector_share:.1%}"),
     "spill_bytes": ("Spills", lambda c: f"{c.spill_bytes}"),
@@ -57,7 +58,7 @@ def main() -> int:
     # PyTorch traces on one thread at a time. The rest of the work is in other processes.
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = {
-            name: pool.submit(count, export(WORKLOADS[name]), client, not arguments.no_sass)
+            name: pool.submit(count_plan, export(WORKLOADS[name]), client, not arguments.no_sass)
             for name in arguments.workloads or WORKLOADS
         }
     rows: dict[str, Counts] = {}

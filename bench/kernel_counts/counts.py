@@ -1,27 +1,18 @@
-"""The counts of one workload, and the targets that they miss."""
+"""The counts of some launches, and the targets that they miss."""
 
-import json
-import tempfile
-from collections import Counter
-from dataclasses import dataclass, replace
-from pathlib import Path
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import kfuse
-import kfuse.torch
-from bench.kernel_counts import sass
-from bench.kernel_counts.launches import MULTIPROCESSORS, WARP_SIZE, Access, Launch, sample
-from bench.kernel_counts.operands import Operand, operands_of
-from bench.workloads import Workload, outputs_of
+from bench.kernel_counts import h100, ptx, sass
+from bench.kernel_counts.launches import Launch
+from bench.kernel_counts.sampling import Sample
 
-ARCH = "sm_90"
 MOST_TRAFFIC = 1.05
 LEAST_SHARE = 0.95
 LEAST_BYTES_IN_FLIGHT = 32 * 1024
-# Its statistics need all of an input that fits on no chip, so the least has two reads of that.
-_READ_TWICE = {"batch_norm_relu": "input 0"}
 # A launch that moves less of the bytes, such as one that adds partial sums, need not fill the GPU.
 _MINOR_SHARE = 0.05
-_COUNTED_STEPS = ("kernel", "memset", "memcpy")
 
 
 @dataclass(frozen=True)
@@ -29,19 +20,22 @@ class Counts:
     launches: int
     max_launches: int
     least_bytes: int
-    traffic: float  # Over the least.
+    # Over the least, and its standard error.
+    traffic: float
+    traffic_error: float
     vector_share: float
     sector_share: float
     spill_bytes: int
     local_bytes: int
     bank_conflicts: int
     blocks: int
-    # None without the machine code.
+    # None without the machine code. The first is also None if too little is read to judge it.
     bytes_in_flight: float | None = None
     instructions_per_byte: float | None = None
 
     def misses(self) -> list[str]:
         """The fields that miss their targets."""
+        busy_multiprocessors = min(h100.MULTIPROCESSORS, self.least_bytes // LEAST_BYTES_IN_FLIGHT)
         met = {
             "launches": self.launches <= self.max_launches,
             "traffic": self.traffic <= MOST_TRAFFIC,
@@ -50,7 +44,7 @@ class Counts:
             "spill_bytes": self.spill_bytes == 0,
             "local_bytes": self.local_bytes == 0,
             "bank_conflicts": self.bank_conflicts == 0,
-            "blocks": self.blocks >= MULTIPROCESSORS,
+            "blocks": self.blocks >= busy_multiprocessors,
             "bytes_in_flight": self.bytes_in_flight is None
             or round(self.bytes_in_flight) >= LEAST_BYTES_IN_FLIGHT,
         }
@@ -58,90 +52,62 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class Case:
-    """A workload's graph at full size."""
+class Observed:
+    """A launch, its sample, and its machine code if that is wanted."""
 
-    graph: kfuse.Graph
-    operands: dict[str, Operand]
-    max_launches: int
+    launch: Launch
+    sample: Sample
+    code: list[sass.Block] | None
 
+    def warp_instructions(self) -> float:
+        """Those of the machine code, or without it, of the PTX."""
+        if self.code is None:
+            return sum(self.sample.warp_executions.values())
+        return sass.count_instructions(self.code, self.sample.warp_executions)
 
-def export(workload: Workload) -> Case:
-    inputs = workload.inputs(device="meta")
-    graph = kfuse.torch.export(workload.fn, tuple(inputs))
-    operands = operands_of(json.loads(graph._json), inputs, outputs_of(workload.fn, *inputs))
-    if name := _READ_TWICE.get(workload.fn.__name__):
-        operands[name] = Operand(2 * operands[name].least_bytes)
-    return Case(graph, operands, workload.max_launches)
+    def bytes_in_flight(self) -> float | None:
+        """On one multiprocessor. None if the launch reads less than the whole GPU should await.
 
-
-def count(case: Case, client: kfuse.Client, with_sass: bool) -> Counts:
-    plan = client.compile(case.graph, ARCH)
-    steps = plan.summary()["steps"]
-    if others := [kind for kind, number in steps.items() if number and kind not in _COUNTED_STEPS]:
-        raise RuntimeError(f"the traffic of the plan's {others[0]} steps cannot be counted")
-    with tempfile.TemporaryDirectory() as folder:
-        launches, bulk_bytes = sample(plan, Path(folder))
-        launches = count_broadcasts_once(launches, case.operands)
-        accesses = [access for launch in launches for access in launch.accesses]
-        moved = _bytes(accesses)
-        major = [x for x in launches if _bytes(x.accesses) >= _MINOR_SHARE * moved]
-        least_bytes = sum(operand.least_bytes for operand in case.operands.values())
-        counts = Counts(
-            launches=sum(steps.values()),
-            max_launches=case.max_launches,
-            least_bytes=least_bytes,
-            traffic=(moved + bulk_bytes) / least_bytes,
-            vector_share=_bytes([access for access in accesses if access.width >= 16]) / moved,
-            sector_share=sum(access.bytes_in_full_sectors for access in accesses) / moved,
-            spill_bytes=max(launch.spill_bytes for launch in launches),
-            local_bytes=max(launch.local_bytes() for launch in launches),
-            bank_conflicts=round(sum(launch.bank_conflicts for launch in launches)),
-            blocks=min(launch.blocks for launch in major),
+        The target is that of a copy, whose loads are half of its traffic. A launch that mostly
+        writes keeps memory as busy with fewer loads, so those count for more.
+        """
+        read = sum(x.memory_bytes.value for x in self.sample.flows if not x.writes)
+        if self.code is None or read < h100.MULTIPROCESSORS * LEAST_BYTES_IN_FLIGHT:
+            return None
+        awaited = sass.bytes_in_flight(
+            self.code, self.sample.warp_executions, self.sample.loaded_bytes
         )
-        if not with_sass:
-            return counts
-        code = {x.cubin: sass.disassemble(x.ptx, x.cubin, ARCH) for x in launches}
-    issued = sum(sass.count_instructions(code[x.cubin], x.warp_executions) for x in launches)
-    return replace(
-        counts,
-        bytes_in_flight=min(_bytes_in_flight(x, code[x.cubin], case.operands) for x in major),
-        instructions_per_byte=issued * WARP_SIZE / least_bytes,
+        weight = max(1, self.sample.memory_bytes.value / (2 * read))
+        return self.launch.resident_warps() * awaited * weight
+
+
+def count(
+    observed: Sequence[Observed],
+    least_bytes: int,
+    *,
+    launches: int = 1,
+    max_launches: int = 1,
+    bulk_bytes: int = 0,
+) -> Counts:
+    """`launches` includes the memsets and memcpys, which move `bulk_bytes`."""
+    flows = [flow for x in observed for flow in x.sample.flows]
+    moved = sum(flow.memory_bytes.value for flow in flows)
+    share = _MINOR_SHARE * moved
+    major = [x for x in observed if x.sample.memory_bytes.value >= share] or observed
+    in_flight = [size for x in major if (size := x.bytes_in_flight()) is not None]
+    issued = h100.WARP_SIZE * sum(x.warp_instructions() for x in observed)
+    return Counts(
+        launches=launches,
+        max_launches=max_launches,
+        least_bytes=least_bytes,
+        traffic=(moved + bulk_bytes) / least_bytes,
+        traffic_error=math.hypot(*(x.sample.memory_bytes.error for x in observed)) / least_bytes,
+        vector_share=sum(x.vector_share * x.memory_bytes.value for x in flows) / moved,
+        sector_share=sum(x.sector_share * x.memory_bytes.value for x in flows) / moved,
+        spill_bytes=max(x.launch.kernel.spill_bytes for x in observed),
+        local_bytes=max(ptx.local_bytes(x.launch.kernel.ptx) for x in observed),
+        bank_conflicts=round(sum(x.sample.bank_conflicts for x in observed)),
+        blocks=min(x.launch.blocks for x in major),
+        bytes_in_flight=min(in_flight, default=None),
+        instructions_per_byte=issued / least_bytes if all(x.code for x in observed) else None,
     )
-
-
-def count_broadcasts_once(launches: list[Launch], operands: dict[str, Operand]) -> list[Launch]:
-    """Scales the accesses to each broadcast operand so that they add up to its size."""
-    totals: Counter[str] = Counter()
-    for launch in launches:
-        for access in launch.accesses:
-            totals[access.buffer] += round(access.bytes)
-
-    def counted(access: Access) -> Access:
-        if not _is_broadcast(access, operands):
-            return access
-        scale = operands[access.buffer].least_bytes / totals[access.buffer]
-        return replace(
-            access,
-            bytes=access.bytes * scale,
-            bytes_in_full_sectors=access.bytes_in_full_sectors * scale,
-        )
-
-    return [replace(x, accesses=list(map(counted, x.accesses))) for x in launches]
-
-
-def _is_broadcast(access: Access, operands: dict[str, Operand]) -> bool:
-    return access.buffer in operands and operands[access.buffer].is_broadcast
-
-
-def _bytes(accesses: list[Access]) -> float:
-    return sum(access.bytes for access in accesses)
-
-
-def _bytes_in_flight(launch: Launch, code: list[sass.Block], operands: dict[str, Operand]) -> float:
-    """On one multiprocessor. Broadcast operands come from a cache, and are left out."""
-    loaded: dict[int, float] = {}
-    for access in launch.accesses:
-        if not access.writes and not _is_broadcast(access, operands):
-            loaded[access.line] = loaded.get(access.line, 0) + access.bytes
-    return launch.resident_warps() * sass.bytes_in_flight(code, launch.warp_executions, loaded)

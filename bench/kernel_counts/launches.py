@@ -1,98 +1,115 @@
-"""A plan's launches at full size, scaled up from a sample of their blocks in the simulator."""
+"""Launches as plain data, whichever compiler made them, and those of a plan."""
 
 import json
+import math
 import os
-import re
 import subprocess
+import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import kfuse
-
-WARP_SIZE = 32
-# Of an H100 SXM.
-MULTIPROCESSORS = 132
-_WARPS_PER_MULTIPROCESSOR = 64
-_BLOCKS_PER_MULTIPROCESSOR = 32
-_SHARED_BYTES_PER_MULTIPROCESSOR = 228 * 1024
-_RESERVED_SHARED_BYTES = 1024
-# Each of four schedulers has its own registers, and a thread gets them eight at a time.
-_SCHEDULERS = 4
-_REGISTERS_PER_SCHEDULER = 16384
-_REGISTER_UNIT = 8
+from bench.kernel_counts import h100
 
 
 @dataclass(frozen=True)
-class Access:
-    """What one PTX instruction moved to or from one buffer."""
+class Kernel:
+    name: str
+    ptx: str
+    cubin: bytes
+    registers: int
+    spill_bytes: int
+    shared_bytes: int
 
-    line: int
-    buffer: str
-    width: int
-    writes: bool
-    bytes: float
-    bytes_in_full_sectors: float
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    dtype: str  # Such as "bf16".
+    bytes: int
+    offset: int = 0  # From the start of a sector.
 
 
 @dataclass(frozen=True)
 class Launch:
-    ptx: Path
-    cubin: Path
-    blocks: int
+    kernel: Kernel
+    grid: tuple[int, int, int]
     threads: int
-    registers: int
-    shared_bytes: int
-    spill_bytes: int
-    bank_conflicts: float
-    # By PTX line.
-    warp_executions: dict[int, float]
-    accesses: list[Access]
+    dynamic_shared_bytes: int
+    arguments: tuple[Buffer | int, ...]
 
-    def local_bytes(self) -> int:
-        """Of the arrays that a thread keeps in local memory."""
-        sizes = re.findall(r"^\s*\.local\b.*\[(\d+)\]", self.ptx.read_text(), re.MULTILINE)
-        return sum(map(int, sizes))
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
 
-    def resident_warps(self) -> float:
+    @property
+    def warps_per_block(self) -> int:
+        return -(-self.threads // h100.WARP_SIZE)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(x for x in self.arguments if isinstance(x, Buffer)))
+
+    @property
+    def shared_bytes_per_block(self) -> int:
+        return self.kernel.shared_bytes + self.dynamic_shared_bytes + h100.RESERVED_SHARED_BYTES
+
+    def resident_blocks(self) -> float:
         """On one multiprocessor, as its resources and the size of the grid allow."""
-        warps = -(-self.threads // WARP_SIZE)
-        registers = -(-self.registers // _REGISTER_UNIT) * _REGISTER_UNIT * WARP_SIZE
-        return warps * min(
-            self.blocks / MULTIPROCESSORS,
-            _BLOCKS_PER_MULTIPROCESSOR,
-            _WARPS_PER_MULTIPROCESSOR // warps,
-            _REGISTERS_PER_SCHEDULER // registers * _SCHEDULERS // warps,
-            _SHARED_BYTES_PER_MULTIPROCESSOR // (self.shared_bytes + _RESERVED_SHARED_BYTES),
+        registers = -(-self.kernel.registers // h100.REGISTER_UNIT) * h100.REGISTER_UNIT
+        warps_per_scheduler = (
+            h100.REGISTER_BYTES // h100.SCHEDULERS // (4 * registers * h100.WARP_SIZE)
+        )
+        return min(
+            self.blocks / h100.MULTIPROCESSORS,
+            h100.RESIDENT_BLOCKS,
+            h100.RESIDENT_WARPS // self.warps_per_block,
+            warps_per_scheduler * h100.SCHEDULERS // self.warps_per_block,
+            h100.SHARED_BYTES // self.shared_bytes_per_block,
         )
 
+    def resident_warps(self) -> float:
+        return self.warps_per_block * self.resident_blocks()
 
-def sample(plan: kfuse.Plan, folder: Path) -> tuple[list[Launch], int]:
-    """The launches, whose code is left in `folder`, and the bytes of the memsets and memcpys."""
+
+def launches_of(plan: kfuse.Plan, symbols: Sequence[int] = ()) -> tuple[dict[int, Launch], int]:
+    """The launches, by the position of their steps, and the bytes of the memsets and memcpys."""
+    with tempfile.TemporaryDirectory() as folder:
+        plan.save(Path(folder, "plan"))
+        report = run_program("bench_plan_launches", f"{folder}/plan", *map(str, symbols))
+        kernels = {
+            x["name"]: Kernel(
+                ptx=Path(folder, f"{x['name']}.ptx").read_text(),
+                cubin=Path(folder, f"{x['name']}.cubin").read_bytes(),
+                **{key: x[key] for key in ("name", "registers", "spill_bytes", "shared_bytes")},
+            )
+            for x in plan.summary()["kernels"]
+        }
+    launches = {
+        int(step): Launch(
+            kernel=kernels[x["kernel"]],
+            grid=(x["blocks"], 1, 1),
+            threads=x["threads"],
+            dynamic_shared_bytes=x["dynamic_shared_bytes"],
+            arguments=tuple(a if isinstance(a, int) else Buffer(**a) for a in x["arguments"]),
+        )
+        for step, x in report["launches"].items()
+    }
+    return dict(sorted(launches.items())), report["bulk_bytes"]
+
+
+def program_path(name: str) -> Path:
     build = os.environ.get("KFUSE_BUILD_DIR") or Path(__file__).parents[2] / "build" / "release"
-    plan.save(folder / "plan")
-    report = json.loads(
-        subprocess.check_output([Path(build, "bin", "bench_kernel_counts"), folder / "plan"])
-    )
-    kernels = {kernel["name"]: kernel for kernel in plan.summary()["kernels"]}
-    launches = [_scaled(each, kernels[each["kernel"]], folder) for each in report["launches"]]
-    return launches, report["bulk_bytes"]
+    return Path(build, "bin", name)
 
 
-def _scaled(profile: dict[str, Any], kernel: dict[str, Any], folder: Path) -> Launch:
-    scale = profile["blocks"] / profile["sampled_blocks"]
-    return Launch(
-        ptx=folder / f"{kernel['name']}.ptx",
-        cubin=folder / f"{kernel['name']}.cubin",
-        blocks=profile["blocks"],
-        threads=profile["threads"],
-        registers=kernel["registers"],
-        shared_bytes=kernel["shared_bytes"] + profile["dynamic_shared_bytes"],
-        spill_bytes=kernel["spill_bytes"],
-        bank_conflicts=profile["bank_conflicts"] * scale,
-        warp_executions={line: count * scale for line, count in profile["warp_executions"]},
-        accesses=[
-            Access(**site | {key: site[key] * scale for key in ("bytes", "bytes_in_full_sectors")})
-            for site in profile["accesses"]
-        ],
+def run_program(name: str, *arguments: str, given: str = "") -> Any:
+    """The JSON that one of the benchmarks' programs prints."""
+    finished = subprocess.run(
+        [program_path(name), *arguments], input=given, capture_output=True, text=True, check=False
     )
+    if finished.returncode:
+        raise RuntimeError(f"{name} ended with {finished.returncode}: {finished.stderr.strip()}")
+    return json.loads(finished.stdout)

@@ -3,11 +3,15 @@
 import re
 import statistics
 import subprocess
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+
+from bench.kernel_counts import h100
+from bench.kernel_counts.launches import Kernel
 
 _LINE = re.compile(r'//## File ".*", line (\d+)')
 _INSTRUCTION = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?([A-Z0-9_.a-z]+)\s*(.*?)\s*;")
@@ -32,20 +36,22 @@ class Instruction:
 Block = list[Instruction]
 
 
-def disassemble(ptx: Path, cubin: Path, arch: str) -> list[Block]:
-    """The basic blocks of `cubin`. It has no line table, so `ptx` is assembled again with one."""
-    ptxas = _tool("nvidia-cuda-nvcc", "ptxas")
-    nvdisasm = _tool("nvidia-cuda-nvdisasm", "nvdisasm")
-    with_lines = cubin.with_suffix(".lines.cubin")
-    subprocess.check_call(
-        [ptxas, f"-arch={arch}", "-fmad=false", "-lineinfo", ptx, "-o", with_lines]
-    )
-    shipped, listing = (
-        subprocess.check_output([nvdisasm, "-c", "--print-line-info-ptx", file], text=True)
-        for file in (cubin, with_lines)
-    )
+def disassemble(kernel: Kernel) -> list[Block]:
+    """Its basic blocks. If its cubin has no line table, the PTX is assembled again with one."""
+    nvdisasm = [_tool("nvidia-cuda-nvdisasm", "nvdisasm"), "-c", "--print-line-info-ptx"]
+    with tempfile.TemporaryDirectory() as folder:
+        ptx, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
+        cubin.write_bytes(kernel.cubin)
+        shipped = subprocess.check_output([*nvdisasm, cubin], text=True)
+        if _LINE.search(shipped):
+            return parse(shipped)
+        ptx.write_text(kernel.ptx)
+        ptxas = _tool("nvidia-cuda-nvcc", "ptxas")
+        options = [f"-arch={h100.ARCH}", "-fmad=false", "-lineinfo"]
+        subprocess.check_call([ptxas, *options, ptx, "-o", cubin])
+        listing = subprocess.check_output([*nvdisasm, cubin], text=True)
     if _INSTRUCTION.findall(shipped) != _INSTRUCTION.findall(listing):
-        raise RuntimeError(f"{ptxas} does not reproduce {cubin.name}: it must be NVRTC's release")
+        raise RuntimeError(f"{ptxas} does not reproduce {kernel.name}: it must be NVRTC's release")
     return parse(listing)
 
 
@@ -70,6 +76,16 @@ def parse(listing: str) -> list[Block]:
 def count_instructions(blocks: list[Block], executions: Mapping[int, float]) -> float:
     """The instructions that warps issue, given how often they ran each line of the PTX."""
     return sum(len(block) * count for block, count in _block_executions(blocks, executions))
+
+
+def uses_local_memory_in_a_loop(
+    blocks: list[Block], executions: Mapping[int, float], warps: int
+) -> bool:
+    """Whether the launch's `warps` repeat a load or a store of local memory, where spills lie."""
+    return any(
+        count >= 2 * warps and any(x.mnemonic in ("LDL", "STL") for x in block)
+        for block, count in _block_executions(blocks, executions)
+    )
 
 
 def bytes_in_flight(

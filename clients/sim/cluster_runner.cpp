@@ -27,7 +27,8 @@ void ClusterRunner::run(uint64_t index) {
   launch_.shared.start_cluster();
   launch_.cluster_barriers = 0;
   for (Block& block : launch_.blocks) {
-    block.index = position_in(launch_.shape.grid, index * launch_.blocks.size() + block.rank);
+    block.number = index * launch_.blocks.size() + block.rank;
+    block.index = position_in(launch_.shape.grid, block.number);
     block.last_visit.reset();
     for (Warp& warp : block.warps) warp.restart();
   }

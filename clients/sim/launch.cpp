@@ -60,6 +60,16 @@ absl::Status check_launch(const Kernel& kernel, const LaunchShape& shape,
   return absl::OkStatus();
 }
 
+absl::Status check_range(const BlockRange& blocks, const Dim3& grid, uint32_t cluster_size) {
+  if (blocks.count > 0 && blocks.count <= volume(grid) &&
+      blocks.first <= volume(grid) - blocks.count && blocks.first % cluster_size == 0 &&
+      blocks.count % cluster_size == 0) {
+    return absl::OkStatus();
+  }
+  return invalid_argument("{} blocks from block {} on are not whole clusters of the grid {}",
+                          blocks.count, blocks.first, to_string(grid));
+}
+
 std::vector<std::byte> pack_arguments(const Kernel& kernel,
                                       std::span<const void* const> parameters) {
   std::vector<std::byte> arguments(kernel.argument_bytes);
@@ -85,9 +95,9 @@ class DefaultFloatEnvironment {
   std::fenv_t saved_;
 };
 
-// Runs a cluster from each of `count` equal stretches of the grid. A stride that is coprime to the
+// Runs a cluster from each of `count` equal stretches of `blocks`. A stride that is coprime to the
 // count visits each stretch once, and needs no list of them.
-void run_clusters(LaunchState& launch, uint64_t count) {
+void run_clusters(LaunchState& launch, const BlockRange& blocks, uint64_t count) {
   std::optional<std::mt19937_64> random;
   uint64_t sample = 0;
   uint64_t stride = 1;
@@ -99,19 +109,18 @@ void run_clusters(LaunchState& launch, uint64_t count) {
   }
   ClusterRunner runner(launch, random ? &*random : nullptr);
   const uint32_t cluster_size = launch.kernel.cluster_size;
-  const __uint128_t total = volume(launch.shape.grid) / cluster_size;
+  const __uint128_t total = blocks.count / cluster_size;
   for (uint64_t i = 0; i < count && launch.status.ok(); ++i) {
     const uint64_t within = random && count < total ? (*random)() % total : 0;
-    runner.run((sample * total + within) / count);
+    runner.run(blocks.first / cluster_size + (sample * total + within) / count);
     launch.counters.blocks += cluster_size;
     sample = (sample + stride) % count;
   }
 }
 
 uint64_t clusters_to_run(uint64_t clusters, uint32_t cluster_size, const LaunchOptions& options) {
-  if (options.sample_blocks == 0 || !(options.sample_share < 1)) return clusters;
-  const uint64_t share = std::max(options.sample_share, 0.0) * clusters;
-  return std::clamp<uint64_t>(std::max(options.sample_blocks / cluster_size, share), 1, clusters);
+  if (options.sample_blocks == 0) return clusters;
+  return std::clamp<uint64_t>(options.sample_blocks / cluster_size, 1, clusters);
 }
 
 Profile take_profile(LaunchState& launch) {
@@ -132,6 +141,8 @@ absl::StatusOr<Counters> run_kernel(const Kernel& kernel, const LaunchShape& sha
   if (const absl::Status status = check_launch(kernel, shape, parameters); !status.ok()) {
     return with_context(status, fmt::format("cannot launch kernel {}", quote(kernel.name)));
   }
+  const BlockRange blocks = options.only_blocks.value_or(BlockRange{0, volume(shape.grid)});
+  KFUSE_RETURN_IF_ERROR(check_range(blocks, shape.grid, kernel.cluster_size));
   const uint32_t thread_count = volume(shape.block);
   const uint32_t warp_count = (thread_count + kWarpSize - 1) / kWarpSize;
   const uint32_t dynamic_offset = (kernel.shared_bytes + 255) / 256 * 256;
@@ -147,12 +158,12 @@ absl::StatusOr<Counters> run_kernel(const Kernel& kernel, const LaunchShape& sha
       .shared = SharedMemory(dynamic_offset + shape.dynamic_shared_bytes, warp_count,
                              kernel.cluster_size),
   };
-  const uint64_t clusters = volume(shape.grid) / kernel.cluster_size;
-  const uint64_t count = clusters_to_run(clusters, kernel.cluster_size, options);
+  const uint64_t count =
+      clusters_to_run(blocks.count / kernel.cluster_size, kernel.cluster_size, options);
   if (options.profiles != nullptr) launch.executions.resize(kernel.code.size());
 
   const DefaultFloatEnvironment environment;
-  run_clusters(launch, count);
+  run_clusters(launch, blocks, count);
   KFUSE_RETURN_IF_ERROR(launch.status);
 
   for (const auto& [mapping, traffic] : launch.traffic) {
@@ -160,7 +171,7 @@ absl::StatusOr<Counters> run_kernel(const Kernel& kernel, const LaunchShape& sha
     total.read += traffic.read;
     total.written += traffic.written;
   }
-  if (count < clusters) global.set_all_written();
+  if (launch.counters.blocks < volume(shape.grid)) global.set_all_written();
   if (options.profiles != nullptr) options.profiles->push_back(take_profile(launch));
   return std::move(launch.counters);
 }

@@ -41,6 +41,7 @@ struct Block {
   };
 
   uint32_t rank = 0;
+  uint64_t number = 0;
   Dim3 index;
   std::vector<Warp> warps;
   uint32_t arriving_votes = 0;  // The true predicates given to a `bar.red` so far.

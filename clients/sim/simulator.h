@@ -12,6 +12,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -111,20 +112,40 @@ struct LaunchShape {
   uint32_t dynamic_shared_bytes = 0;
 };
 
+// Neighbouring blocks, by their numbers in the grid, in which x varies fastest.
+struct BlockRange {
+  uint64_t first = 0;
+  uint64_t count = 0;
+};
+
+// What one instruction of a warp does to one buffer. An atomic both reads and writes.
+struct WarpTransfer {
+  uint64_t block = 0;  // Its number in the grid.
+  uint32_t warp = 0;
+  uint32_t line = 0;
+  std::string_view buffer;
+  uint32_t width = 0;  // The bytes at each address.
+  bool reads = false;
+  bool writes = false;
+  std::span<const Address> addresses;  // One for each lane that takes part.
+};
+
 struct LaunchOptions {
   // Runs blocks, and the warps of each, in the random order that this seed gives.
   std::optional<uint64_t> seed;
-  // If not 0, runs only this many blocks, or `sample_share` of the grid if that is more; the
-  // counters are theirs. The grid is cut into equal stretches, and each gives its first block, or
-  // with a seed a random one, so that all blocks are equally likely. Clusters are taken whole.
-  // When blocks are left out, every buffer counts as wholly written, so that later launches can be
-  // sampled too.
+  // If set, runs only these blocks, which must be whole clusters.
+  std::optional<BlockRange> only_blocks;
+  // If not 0, runs only this many blocks; the counters are theirs. The blocks are cut into equal
+  // stretches, and each gives its first, or with a seed a random one, so that all are equally
+  // likely. Clusters are taken whole. When blocks are left out, every buffer counts as wholly
+  // written, so that later launches can be sampled too.
   uint64_t sample_blocks = 0;
-  double sample_share = 0;
   // A warp that runs more instructions than this is taken never to end.
   uint64_t instruction_budget = uint64_t{1} << 28;
   // If not null, a launch that succeeds appends its profile.
   std::vector<Profile>* profiles = nullptr;
+  // If set, it sees each access to global memory.
+  std::function<void(const WarpTransfer&)> observer;
 };
 
 // The kernels of one PTX text, decoded. Copies share them.
@@ -136,6 +157,9 @@ class Module {
 
   // The size in bytes of each parameter of `kernel`, or NOT_FOUND.
   absl::StatusOr<std::vector<size_t>> parameter_sizes(std::string_view kernel) const;
+
+  // The blocks in a cluster of `kernel`, or NOT_FOUND.
+  absl::StatusOr<uint32_t> cluster_size(std::string_view kernel) const;
 
   // Runs `kernel` to its end. As for cuLaunchKernel, `parameters` points to each parameter's value.
   // A launch that the CUDA driver would refuse is INVALID_ARGUMENT.

@@ -122,7 +122,22 @@ class WarpAccess {
     if (use_ != Use::kWrite) traffic.read += transfers;
     if (use_ != Use::kRead) traffic.written += transfers;
     if (launch_.options.profiles != nullptr) add_to_profile(mapping, lanes);
+    if (launch_.options.observer) show_to_observer(mapping, lanes);
     return lanes;
+  }
+
+  void show_to_observer(const Mapping& mapping, Mask lanes) const {
+    Lanes addresses;
+    auto* end = addresses.begin();
+    for (const int lane : EachLane(lanes)) *end++ = addresses_[lane];
+    launch_.options.observer({.block = warp_.block().number,
+                              .warp = warp_.index(),
+                              .line = instruction_.line,
+                              .buffer = mapping.name(),
+                              .width = width_,
+                              .reads = use_ != Use::kWrite,
+                              .writes = use_ != Use::kRead,
+                              .addresses = {addresses.begin(), end}});
   }
 
   void add_to_profile(const Mapping& mapping, Mask lanes) {

@@ -8,35 +8,38 @@ import torch
 import kfuse
 from bench.kernel_counts import sass
 from bench.kernel_counts.__main__ import table
-from bench.kernel_counts.counts import Counts, count, export
-from bench.kernel_counts.launches import Launch
-from bench.kernel_counts.operands import Operand
+from bench.kernel_counts.cases import count_plan, export
+from bench.kernel_counts.counts import Counts, Observed
+from bench.kernel_counts.estimates import Estimate
+from bench.kernel_counts.launches import Kernel, Launch
+from bench.kernel_counts.sampling import Flow, Sample
 from bench.workloads import F32, WORKLOADS, Workload
 
 
 @pytest.mark.parametrize(
-    ("name", "least_bytes", "broadcast"),
+    ("name", "least_bytes"),
     [
-        ("lstm_cell", 16384 * 1024 * 4 * (4 + 1 + 2), []),
-        ("rope", 16384 * 128 * 2 * (32 + 2 + 32), [1, 2]),
-        ("masked_softmax", 4096 * 1024 * 2 * (16 + 1 + 16), [1]),
-        ("cross_entropy", 4096 * (50257 * 2 + 8 + 4), []),
-        ("batch_norm_relu", 256 * 64 * 56 * 56 * 4 * 3 + 2 * 64 * 4, [1, 2]),
-        ("embedding_norm", 65536 * (8 + 3 * 768 * 2) + 768 * 2, [0, 3]),
+        ("lstm_cell", 16384 * 1024 * 4 * (4 + 1 + 2)),
+        ("rope", 16384 * 128 * 2 * (32 + 2 + 32)),
+        ("cross_entropy", 4096 * (50257 * 2 + 8 + 4)),
+        ("embedding_norm", 65536 * (8 + 3 * 768 * 2) + 768 * 2),
+        ("max_pool", 64 * 64 * (112 * 112 + 56 * 56) * 2),
+        # Long rows that are read once,
+        ("widening_softmax", 512 * 151936 * (2 + 4)),
+        ("column_cumsum", 8192 * 4096 * 4 * 2),
+        # and twice.
+        ("batch_norm_relu", 256 * 64 * 56 * 56 * 4 * 3 + 2 * 64 * 4),
+        ("group_norm_channels_last", 8 * 128 * 128 * 320 * 2 * 3 + 2 * 320 * 2),
+        ("long_cumsum", 2 * 2**24 * 4 * 3),
     ],
 )
-def test_the_least_traffic(name, least_bytes, broadcast):
-    operands = export(WORKLOADS[name]).operands
-    assert sum(operand.least_bytes for operand in operands.values()) == least_bytes
-    assert [name for name, operand in operands.items() if operand.is_broadcast] == [
-        f"input {k}" for k in broadcast
-    ]
+def test_the_least_traffic(name, least_bytes):
+    assert export(WORKLOADS[name]).least_bytes == least_bytes
 
 
-def _count(fn, *shapes, **operands):
+def _count(fn, *shapes):
     case = export(Workload(fn, lambda _: [(shape, F32) for shape in shapes], 1, 1))
-    case.operands.update(operands)
-    return count(case, kfuse.Client(), with_sass=False)
+    return count_plan(case, kfuse.Client(), with_sass=False)
 
 
 def test_a_sample_scales_up_to_a_launch_of_unequal_parts():
@@ -45,18 +48,14 @@ def test_a_sample_scales_up_to_a_launch_of_unequal_parts():
     assert counts.traffic == pytest.approx(1, abs=0.01)
 
 
-def test_an_operand_that_is_not_broadcast_counts_each_time_it_is_read():
-    shapes = (1024, 1024), (1024,)
-    assert _count(lambda x, y: x + y, *shapes).traffic == pytest.approx(1)
-    counts = _count(lambda x, y: x + y, *shapes, **{"input 1": Operand(4096)})
-    assert counts.traffic == pytest.approx(1.5, abs=0.001)
-    assert counts.misses() == ["traffic"]
+def test_a_broadcast_operand_counts_once():
+    assert _count(lambda x, y: x + y, (1024, 1024), (1024,)).traffic == pytest.approx(1)
 
 
 def test_strided_reads_miss_the_shares():
     counts = _count(lambda x: torch.neg(x[:, 0]), (1 << 20, 8))
-    assert counts.vector_share == counts.sector_share == pytest.approx(0.5)
-    assert counts.misses() == ["vector_share", "sector_share"]
+    assert counts.sector_share == pytest.approx(1 / 9)
+    assert "sector_share" in counts.misses()
 
 
 def test_a_step_whose_traffic_is_unknown_is_refused():
@@ -79,7 +78,7 @@ def test_a_step_whose_traffic_is_unknown_is_refused():
     ],
 )
 def test_each_miss_is_marked(field, value):
-    at_the_limits = Counts(2, 2, 10**6, 1.05, 0.95, 0.95, 0, 0, 0, 132, 32768, 11)
+    at_the_limits = Counts(2, 2, 10**7, 1.05, 0.001, 0.95, 0.95, 0, 0, 0, 132, 32768, 11)
     assert "**" not in table({"x": at_the_limits})
     missing = replace(at_the_limits, **{field: value})
     assert missing.misses() == [field]
@@ -97,7 +96,9 @@ def test_each_miss_is_marked(field, value):
     ],
 )
 def test_resident_warps(blocks, threads, registers, shared_bytes, warps):
-    launch = Launch(None, None, blocks, threads, registers, shared_bytes, 0, 0, {}, [])
+    launch = Launch(
+        Kernel("k", "", b"", registers, 0, shared_bytes), (blocks, 1, 1), threads, 0, ()
+    )
     assert launch.resident_warps() == warps
 
 
@@ -137,3 +138,22 @@ def test_machine_instructions_are_counted_by_their_lines():
 def test_loads_are_in_flight_until_their_registers_are_used():
     in_flight = sass.bytes_in_flight(sass.parse(LISTING), EXECUTIONS, {2: 5120, 4: 128})
     assert in_flight == pytest.approx((1024 * 5120 + 128 * 128) / (5120 + 128))
+
+
+@pytest.mark.parametrize(
+    ("read_mb", "written_mb", "weight"), [(100, 0, 1), (100, 100, 1), (100, 400, 2.5), (4, 4, None)]
+)
+def test_loads_in_flight_count_for_more_where_most_bytes_are_written(read_mb, written_mb, weight):
+    flows = [
+        Flow(0, writes, False, Estimate(size * 1e6), 1, 1, 0, 0)
+        for writes, size in ((False, read_mb), (True, written_mb))
+    ]
+    launch = Launch(Kernel("k", "", b"", 32, 0, 0), (10**6, 1, 1), 128, 0, ())
+    observed = Observed(launch, Sample(flows, 0, EXECUTIONS, {2: 5120}), sass.parse(LISTING))
+    assert observed.bytes_in_flight() == (weight and 64 * 1024 * weight)
+
+
+@pytest.mark.parametrize(("before", "is_in_loop"), [("FADD R0, R0, R7", True), ("FCHK", False)])
+def test_a_spill_is_in_a_loop_if_a_warp_repeats_it(before, is_in_loop):
+    listing = LISTING.replace(before, f"STL [R1], R0 ;\n/*0000*/ {before}")
+    assert sass.uses_local_memory_in_a_loop(sass.parse(listing), EXECUTIONS, 1) == is_in_loop

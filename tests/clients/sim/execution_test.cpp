@@ -189,11 +189,31 @@ TEST_CASE("a seeded sample is as likely to take any block as another") {
   const Address address = device.output("out", out);
   for (int seed = 0; seed < kTrials; ++seed) {
     std::ranges::fill(out, 99);
-    device.options = {.seed = seed, .sample_blocks = 1, .sample_share = 0.25};
+    device.options = {.seed = seed, .sample_blocks = 2};
     REQUIRE(value_of(device.launch("positions", linear(10, 1), address)).blocks == 2);
     for (size_t k = 0; k < out.size(); ++k) taken[k] += out[k] != 99;
   }
   for (const uint32_t count : taken) CHECK(count == Approx(kTrials / 5).epsilon(0.15));
+}
+
+TEST_CASE("a range of the blocks runs alone, and an observer sees each of its accesses") {
+  Device device(value_of(Module::parse(ptx_of("cooperation", 90))));
+  std::vector<uint32_t> out(10 * 34);
+  const Address address = device.output("out", out);
+  // The block, the warp, the first element and the lanes.
+  std::vector<std::array<uint64_t, 4>> seen;
+  device.options.observer = [&](const WarpTransfer& x) {
+    CHECK((x.buffer == "out" && x.width == 4 && x.writes && !x.reads));
+    seen.push_back({x.block, x.warp, (x.addresses.front() - address) / 4, x.addresses.size()});
+  };
+  device.options.only_blocks = {7, 2};
+  CHECK(value_of(device.launch("positions", {{5, 2}, {34}}, address)).blocks == 2);
+  CHECK(seen == decltype(seen){{7, 0, 238, 32}, {7, 1, 270, 2}, {8, 0, 272, 32}, {8, 1, 304, 2}});
+  for (const BlockRange outside : {BlockRange{9, 2}, {0, 11}, {3, 0}}) {
+    device.options.only_blocks = outside;
+    check_error(device.launch("positions", linear(10, 1), address),
+                absl::StatusCode::kInvalidArgument, "are not whole clusters of the grid");
+  }
 }
 
 TEST_CASE("a profile has each line's executions, and its distinct bytes and full sectors") {

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import kfuse
 from bench.kernel_counts.cases import count_plan, export
 from bench.kernel_counts.counts import Counts
+from bench.kernel_counts.tables import markdown
 from bench.workloads import WORKLOADS
 
 # By the field of Counts: a heading, and how to write a cell.
@@ -31,17 +32,12 @@ def table(rows: dict[str, Counts]) -> str:
     """In Markdown, with each miss in bold."""
     first = next(iter(rows.values()))
     columns = {field: x for field, x in _COLUMNS.items() if getattr(first, field) is not None}
-    lines = [["Workload", *(heading for heading, _ in columns.values())]]
+    lines = []
     for name, counts in rows.items():
         cells = {field: write(counts) for field, (_, write) in columns.items()}
         cells |= {field: f"**{cells[field]}**" for field in counts.misses()}
         lines.append([name, *cells.values()])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-    return "\n".join(
-        f"| {name:<{widths[0]}} | {' | '.join(map(str.rjust, cells, widths[1:]))} |"
-        for name, *cells in lines
-    )
+    return markdown(["Workload", *(heading for heading, _ in columns.values())], lines)
 
 
 def main() -> int:

@@ -61,13 +61,28 @@ void Caches::access(const sim::WarpTransfer& transfer) {
 
 // Evicts the sector from each cache that would have lost it by now. Gives whether it is new to the
 // warp. Neighbouring blocks run on different multiprocessors, so they share only the L2 cache.
-bool Caches::age(Sector& sector, const Use& use) const {
+bool Caches::age(Sector& sector, const Use& use) {
   const Use last = std::exchange(sector.last_use, use);
-  const uint64_t bytes_since = std::abs(use.time - last.time) * kSectorBytes;
-  const bool l1_keeps = last.block == use.block && bytes_since <= settings_.l1_bytes;
+  const uint64_t intake_since =
+      intake_.new_to_l2 - std::exchange(sector.l2_intake, intake_.new_to_l2);
+  if (intake_since * kSectorBytes > settings_.l2_capacity) sector.is_in_l2 = false;
+  const auto keeps = [&](int64_t time_apart, uint64_t share, uint64_t taken_in) {
+    return sector.is_in_l2 && time_apart * kSectorBytes * taken_in <= share * intake_.new_to_warp;
+  };
+  const int64_t from_last = std::abs(use.time - last.time);
+  const int64_t from_all = std::max({sector.earliest - use.time, use.time - sector.latest, 0L});
+  sector.earliest = std::min(sector.earliest, use.time);
+  sector.latest = std::max(sector.latest, use.time);
+  const bool l1_keeps =
+      last.block == use.block && keeps(from_last, settings_.l1_bytes, intake_.new_to_l1);
+  const bool l2_keeps = l1_keeps || keeps(from_all, settings_.l2_bytes, intake_.new_to_l2);
   if (!l1_keeps) sector.read = sector.read_in_vectors = 0;
-  if (!l1_keeps && bytes_since > settings_.l2_bytes) sector.is_in_l2 = sector.is_dirty = false;
-  return !sector.is_in_l2 || !l1_keeps || last.warp != use.warp;
+  if (!l2_keeps) sector.is_in_l2 = sector.is_dirty = false;
+  if (l1_keeps && last.warp == use.warp) return false;
+  ++intake_.new_to_warp;
+  intake_.new_to_l1 += !l1_keeps;
+  intake_.new_to_l2 += !l2_keeps;
+  return true;
 }
 
 void Caches::read(Sector& sector, ByteMask bytes, bool is_vector, Flow& flow) {

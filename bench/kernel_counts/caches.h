@@ -3,7 +3,8 @@
 // The simulator runs one warp after another, where a GPU runs thousands at once. So the model keeps
 // a clock for each warp: the sectors that it has touched anew since its block began. All warps are
 // taken to keep the same pace, and a cache to give each an equal share. A sector is then still
-// there if the clock of its last use is within that share of the present one.
+// there if the clock of its last use is within that share of the present one. Warps that use the
+// same sectors hold them only once, so a share grows by as much as they have done that so far.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -42,6 +43,8 @@ class Caches {
     // One warp's share of each cache.
     uint64_t l1_bytes = 0;
     uint64_t l2_bytes = 0;
+    // Whatever the clocks say, a sector is gone once so many bytes have come in after its last use.
+    uint64_t l2_capacity = 0;
     // The PTX lines whose addresses depend on data. No two indices are taken to be equal, so what
     // these access is in no cache.
     absl::flat_hash_set<uint32_t> indirect_lines;
@@ -66,6 +69,10 @@ class Caches {
 
   struct Sector {
     Use last_use;
+    // The times of all uses lie between these. Blocks that run later may use it earlier.
+    int64_t earliest = INT64_MAX;
+    int64_t latest = 0;
+    uint64_t l2_intake = 0;  // At its last use.
     bool is_in_l2 = false;
     bool is_dirty = false;
     // What the block has read of it since it came into that block's L1 cache.
@@ -73,13 +80,21 @@ class Caches {
     ByteMask read_in_vectors = 0;
   };
 
-  bool age(Sector& sector, const Use& use) const;
+  // The sectors that were new to a warp, and those among them that a cache had to take in.
+  struct Intake {
+    uint64_t new_to_warp = 1;
+    uint64_t new_to_l1 = 1;
+    uint64_t new_to_l2 = 1;
+  };
+
+  bool age(Sector& sector, const Use& use);
   static void read(Sector& sector, ByteMask bytes, bool is_vector, Flow& flow);
   static void write(Sector& sector, ByteMask bytes, bool is_vector, Flow& flow);
 
   const Settings& settings_;
   absl::flat_hash_map<uint64_t, Sector> sectors_;
   absl::flat_hash_map<std::pair<uint64_t, uint32_t>, int64_t> clocks_;  // By block and warp.
+  Intake intake_;
   Flows flows_;
 };
 

@@ -51,6 +51,11 @@ class Counts:
         return [field for field, is_met in met.items() if not is_met]
 
 
+def reads_enough_to_judge(sample: Sample) -> bool:
+    """Whether the launch reads as much as the whole GPU should have in flight."""
+    return sample.read_bytes >= h100.MULTIPROCESSORS * LEAST_BYTES_IN_FLIGHT
+
+
 @dataclass(frozen=True)
 class Observed:
     """A launch, its sample, and its machine code if that is wanted."""
@@ -66,18 +71,17 @@ class Observed:
         return sass.count_instructions(self.code, self.sample.warp_executions)
 
     def bytes_in_flight(self) -> float | None:
-        """On one multiprocessor. None if the launch reads less than the whole GPU should await.
+        """On one multiprocessor.
 
         The target is that of a copy, whose loads are half of its traffic. A launch that mostly
         writes keeps memory as busy with fewer loads, so those count for more.
         """
-        read = sum(x.memory_bytes.value for x in self.sample.flows if not x.writes)
-        if self.code is None or read < h100.MULTIPROCESSORS * LEAST_BYTES_IN_FLIGHT:
+        if self.code is None or not reads_enough_to_judge(self.sample):
             return None
         awaited = sass.bytes_in_flight(
             self.code, self.sample.warp_executions, self.sample.loaded_bytes
         )
-        weight = max(1, self.sample.memory_bytes.value / (2 * read))
+        weight = max(1, self.sample.memory_bytes.value / (2 * self.sample.read_bytes))
         return self.launch.resident_warps() * awaited * weight
 
 

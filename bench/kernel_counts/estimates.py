@@ -14,6 +14,8 @@ class Estimate:
     residuals: tuple[float, ...] = ()
     # The share of one run.
     share: float = 0
+    # What other samples add to the variance.
+    variance: float = 0
 
     @staticmethod
     def scale_up(counts: list[int], run_blocks: list[int], blocks: int) -> "Estimate":
@@ -35,11 +37,27 @@ class Estimate:
         count = len(self.residuals)
         squares = sum((a - b) ** 2 for a, b in itertools.pairwise(self.residuals))
         seen = squares * count / (2 * (count - 1)) if count > 1 else 0
-        return math.sqrt(seen + self.share**2 / 6)
+        return math.sqrt(seen + self.share**2 / 6 + self.variance)
+
+    def times_ratio(self, parts: list[int], wholes: list[int]) -> "Estimate":
+        """Scales it by the ratio of two counts in the runs of another sample."""
+        ratio, count = sum(parts) / sum(wholes), len(parts)
+        squares = sum((x - ratio * whole) ** 2 for x, whole in zip(parts, wholes, strict=True))
+        ratio_variance = squares * count / max(count - 1, 1) / sum(wholes) ** 2
+        return Estimate(
+            ratio * self.value,
+            tuple(ratio * x for x in self.residuals),
+            ratio * self.share,
+            ratio**2 * self.variance + ratio_variance * self.value**2,
+        )
+
+    def exceeds(self, limit: float) -> bool:
+        """By more than chance."""
+        return self.value - 2 * self.error > limit
 
     def at_most(self, limit: float) -> "Estimate":
-        """`limit`, if the value is clearly above it. To cut off chance too would bias a sum."""
-        return Estimate(limit) if self.value - 2 * self.error > limit else self
+        """To cut off what is above the limit by chance too would bias a sum."""
+        return Estimate(limit) if self.exceeds(limit) else self
 
 
 def total(estimates: Iterable[Estimate]) -> Estimate:
@@ -47,5 +65,8 @@ def total(estimates: Iterable[Estimate]) -> Estimate:
     terms = list(estimates)
     residuals = itertools.zip_longest(*(x.residuals for x in terms), fillvalue=0)
     return Estimate(
-        sum(x.value for x in terms), tuple(map(sum, residuals)), sum(x.share for x in terms)
+        sum(x.value for x in terms),
+        tuple(map(sum, residuals)),
+        sum(x.share for x in terms),
+        sum(x.variance for x in terms),
     )

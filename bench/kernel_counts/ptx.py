@@ -14,6 +14,11 @@ def local_bytes(ptx: str) -> int:
     return sum(map(int, re.findall(r"^\s*\.local\b.*\[(\d+)\]", ptx, re.MULTILINE)))
 
 
+def cluster_blocks(ptx: str) -> int:
+    match = re.search(r"\.reqnctapercluster\s+(\d+)", ptx)
+    return int(match[1]) if match else 1
+
+
 def indirect_lines(ptx: str) -> list[int]:
     """The lines with an address that is computed from a tensor's elements, as a gather's is."""
     computed_from: dict[str, set[str]] = defaultdict(set)

@@ -1,5 +1,5 @@
-// Runs a sample of one launch's blocks in the simulator, behind a model of the caches. It reads the
-// request that sampling.py writes from its standard input, and prints the counts as JSON.
+// Takes runs of one launch's blocks through the simulator, behind a model of the caches. It reads
+// the request that sampling.py writes from its standard input, and prints the counts as JSON.
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -95,23 +95,6 @@ absl::StatusOr<std::vector<uint64_t>> make_arguments(const Json& request, sim::M
   return words;
 }
 
-// Cuts the grid into runs of equal length, and those into equal stretches, and draws a run from
-// each stretch. So every block is as likely to be taken as any other.
-std::vector<sim::BlockRange> draw_runs(const Json& request, uint64_t blocks, uint64_t cluster) {
-  const uint64_t wanted = std::clamp(request.at("blocks").get<uint64_t>(), cluster, blocks);
-  if (wanted == blocks) return {{0, blocks}};
-  const uint64_t count = std::min(request.at("stretches").get<uint64_t>(), wanted / cluster);
-  const uint64_t length = wanted / cluster / count * cluster;
-  const uint64_t total = (blocks + length - 1) / length;
-  std::mt19937_64 random(request.at("seed").get<uint64_t>());
-  std::vector<sim::BlockRange> runs;
-  for (uint64_t k = 0; k < count; ++k) {
-    const uint64_t first = (k * total + random() % total) / count * length;
-    runs.push_back({first, std::min(length, blocks - first)});
-  }
-  return runs;
-}
-
 // The sums of the runs' profiles.
 Json sum_profiles(std::span<const sim::Profile> profiles) {
   sim::Counters counters;
@@ -124,8 +107,7 @@ Json sum_profiles(std::span<const sim::Profile> profiles) {
       if (!site.writes) loaded[{site.line, site.buffer}] += bytes.all;
     }
   }
-  return {{"blocks", counters.blocks},
-          {"bank_conflicts", counters.bank_conflicts},
+  return {{"bank_conflicts", counters.bank_conflicts},
           {"warp_executions", executions},
           {"loaded_bytes", loaded}};
 }
@@ -134,7 +116,6 @@ absl::StatusOr<Json> sample_launch(const Json& request) {
   const std::string kernel = request.at("kernel");
   KFUSE_ASSIGN_OR_RETURN(const sim::Module module,
                          sim::Module::parse(request.at("ptx").get<std::string>()));
-  KFUSE_ASSIGN_OR_RETURN(const uint32_t cluster, module.cluster_size(kernel));
   sim::Memory memory;
   KFUSE_ASSIGN_OR_RETURN(const std::vector<uint64_t> words, make_arguments(request, memory));
   std::vector<const void*> parameters;
@@ -144,30 +125,25 @@ absl::StatusOr<Json> sample_launch(const Json& request) {
   const sim::LaunchShape shape{
       {grid[0], grid[1], grid[2]}, {request.at("threads")}, request.at("dynamic_shared_bytes")};
   const std::vector<uint32_t> indirect = request.at("indirect_lines");
-  const Caches::Settings settings{
-      request.at("l1_bytes"), request.at("l2_bytes"), {indirect.begin(), indirect.end()}};
+  const Caches::Settings settings{request.at("l1_bytes"),
+                                  request.at("l2_bytes"),
+                                  request.at("l2_capacity"),
+                                  {indirect.begin(), indirect.end()}};
 
   std::vector<sim::Profile> profiles;
   std::vector<Flows> runs;
-  for (const sim::BlockRange run :
-       draw_runs(request, uint64_t{grid[0]} * grid[1] * grid[2], cluster)) {
-    Caches caches(settings);
-    sim::LaunchOptions options{.observer = std::bind_front(&Caches::access, &caches)};
-    // As many blocks before the run fill the caches, and are not counted.
-    if (request.at("warms_up") && run.first > 0) {
-      options.only_blocks = {run.first - run.count, run.count};
-      KFUSE_RETURN_IF_ERROR(module.launch(kernel, shape, parameters, memory, options).status());
-      caches.take_flows();
-    }
-    options.only_blocks = run;
-    options.profiles = &profiles;
+  std::optional<Caches> caches;
+  for (const Json& run : request.at("runs")) {
+    const sim::BlockRange blocks{run.at(0), run.at(1)};
+    if (!caches || request.at("runs_start_cold")) caches.emplace(settings);
+    const sim::LaunchOptions options{.only_blocks = blocks,
+                                     .profiles = &profiles,
+                                     .observer = std::bind_front(&Caches::access, &*caches)};
     KFUSE_RETURN_IF_ERROR(module.launch(kernel, shape, parameters, memory, options).status());
-    runs.push_back(caches.take_flows());
+    runs.push_back(caches->take_flows());
   }
   Json report = sum_profiles(profiles);
-  for (size_t k = 0; k < runs.size(); ++k) {
-    report["runs"].push_back({{"blocks", profiles[k].counters.blocks}, {"flows", runs[k]}});
-  }
+  report["runs"] = runs;
   return report;
 }
 

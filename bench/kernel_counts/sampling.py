@@ -1,23 +1,51 @@
 """What a launch does at full size, scaled up from a sample of its blocks in the simulator."""
 
+import functools
+import itertools
 import json
+import random
+import statistics
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bench.kernel_counts import h100, ptx
 from bench.kernel_counts.estimates import Estimate, total
 from bench.kernel_counts.launches import Buffer, Launch, run_program
 
+# So many bytes stay in the L2 cache, through which all else passes as well.
+_KEPT_IN_L2 = h100.L2_BYTES // 2
+# The runs that follow a warm-up, whose spread gives the error of a miss rate.
+_WARM_RUNS = 8
+
+Run = tuple[int, int]  # The first of some neighbouring blocks, and their number.
+# The fields of caches.h's Flow in each run, by the buffer and whether it is written.
+Tallies = dict[tuple[int, bool], list[Counter[str]]]
+
 
 @dataclass(frozen=True)
 class Sampling:
-    """How many of a launch's blocks run, in runs of neighbours from equal stretches of its grid."""
+    """How many of a launch's blocks run."""
 
     share: float
     fewest_blocks: int
     stretches: int = 128
     seed: int = 1
+
+    def runs(self, blocks: int, cluster: int) -> list[Run]:
+        """Cuts the grid into runs, and those into equal stretches, and draws one from each stretch.
+
+        So every block is as likely to be taken as any other.
+        """
+        wanted = max(self.fewest_blocks, int(self.share * blocks), cluster)
+        if wanted >= blocks:
+            return [(0, blocks)]
+        count = min(self.stretches, wanted // cluster)
+        length = wanted // cluster // count * cluster
+        total = -(-blocks // length)
+        draw = random.Random(self.seed).randrange
+        firsts = ((k * total + draw(total)) // count * length for k in range(count))
+        return [(first, min(length, blocks - first)) for first in firsts]
 
 
 @dataclass(frozen=True)
@@ -48,10 +76,13 @@ class Sample:
     def memory_bytes(self) -> Estimate:
         return total(flow.memory_bytes for flow in self.flows)
 
+    @property
+    def read_bytes(self) -> float:
+        return sum(flow.memory_bytes.value for flow in self.flows if not flow.writes)
+
 
 def fits_in_l2(size: int) -> bool:
-    """Whether so many bytes stay in the L2 cache, through which all else passes as well."""
-    return size <= h100.L2_BYTES // 2
+    return size <= _KEPT_IN_L2
 
 
 def request_for(launch: Launch, sampling: Sampling) -> dict[str, Any]:
@@ -73,50 +104,94 @@ def request_for(launch: Launch, sampling: Sampling) -> dict[str, Any]:
         "indirect_lines": ptx.indirect_lines(launch.kernel.ptx),
         "l1_bytes": int(l1_bytes / (blocks * launch.warps_per_block)),
         "l2_bytes": int(h100.L2_BYTES / (h100.MULTIPROCESSORS * launch.resident_warps())),
-        "warms_up": not all(fits_in_l2(x.bytes) for x in positions),
-        "blocks": max(sampling.fewest_blocks, int(sampling.share * launch.blocks)),
-        "stretches": sampling.stretches,
-        "seed": sampling.seed,
+        "l2_capacity": _KEPT_IN_L2,
+        "runs": sampling.runs(launch.blocks, ptx.cluster_blocks(launch.kernel.ptx)),
+        "runs_start_cold": True,
     }
 
 
 def sample(launch: Launch, sampling: Sampling) -> Sample:
     request = request_for(launch, sampling)
     report = run_program("bench_kernel_counts", given=json.dumps(request))
-    scale = launch.blocks / report["blocks"]
-    run_blocks = [run["blocks"] for run in report["runs"]]
-    runs = [{(int(k), writes): x for (k, writes), x in run["flows"]} for run in report["runs"]]
+    run_blocks = [count for _, count in request["runs"]]
+    scale = launch.blocks / sum(run_blocks)
     loads = [(line, int(buffer), size) for (line, buffer), size in report["loaded_bytes"]]
     indirect = {buffer for line, buffer, _ in loads if line in request["indirect_lines"]}
-    buffers = launch.buffers
 
-    def flow_of(buffer: int, writes: bool) -> Flow:
-        counts = [Counter(run.get((buffer, writes), {})) for run in runs]
-        sums = sum(counts, Counter())
-        size = buffers[buffer].bytes
-        # Blocks that are far apart may share a small buffer, which no run of neighbours would show.
-        level = "l2_sectors" if fits_in_l2(size) else "memory_sectors"
-        moved = [h100.SECTOR_BYTES * x[level] for x in counts]
-        memory_bytes = Estimate.scale_up(moved, run_blocks, launch.blocks)
-        used = sums["used_bytes"]
-        return Flow(
+    flows, tallies = [], _tallies(report["runs"])
+    for (buffer, writes), runs in tallies.items():
+        sums = sum(runs, Counter())
+        l2_bytes = [h100.SECTOR_BYTES * run["l2_sectors"] for run in runs]
+        flow = Flow(
             buffer=buffer,
             writes=writes,
             is_indirect=buffer in indirect,
-            memory_bytes=memory_bytes.at_most(size) if fits_in_l2(size) else memory_bytes,
-            vector_share=sums["vector_bytes"] / used,
-            sector_share=sums["whole_sector_bytes"] / used,
+            memory_bytes=Estimate.scale_up(l2_bytes, run_blocks, launch.blocks),
+            vector_share=sums["vector_bytes"] / sums["used_bytes"],
+            sector_share=sums["whole_sector_bytes"] / sums["used_bytes"],
             touched_sectors=scale * sums["touched_sectors"],
             fewest_sectors=scale * sums["fewest_sectors"],
         )
-
-    flows = [flow_of(*key) for key in sorted({key for run in runs for key in run})]
+        flows.append(flow)
+    flows = _behind_l2(flows, launch, request, tallies)
     return Sample(
         flows=flows,
         bank_conflicts=scale * report["bank_conflicts"],
         warp_executions={line: scale * count for line, count in report["warp_executions"]},
         loaded_bytes=_from_memory(loads, scale, flows),
     )
+
+
+def _tallies(reported: list[Any]) -> Tallies:
+    runs = [{(int(k), writes): x for (k, writes), x in run} for run in reported]
+    keys = sorted({key for run in runs for key in run})
+    return {key: [Counter(run.get(key, {})) for run in runs] for key in keys}
+
+
+def _behind_l2(
+    flows: list[Flow], launch: Launch, request: dict[str, Any], tallies: Tallies
+) -> list[Flow]:
+    """Takes what the L2 cache serves out of flows that count all that passes the L1 cache.
+
+    Only a buffer that is passed more than once can have been served. If it does not fit the cache,
+    its miss rate is that of the blocks in the middle of those that use it.
+    """
+    sizes = [buffer.bytes for buffer in launch.buffers]
+    distinct_bytes = sum(min(x.memory_bytes.value, sizes[x.buffer]) for x in flows)
+
+    @functools.cache
+    def warm_tallies(middle: int) -> Tallies:
+        reach = int(_KEPT_IN_L2 / distinct_bytes * launch.blocks)
+        runs = _warm_runs(middle, reach, launch.blocks, ptx.cluster_blocks(launch.kernel.ptx))
+        given = json.dumps(request | {"runs": runs, "runs_start_cold": False})
+        report = run_program("bench_kernel_counts", given=given)
+        return _tallies(report["runs"][1 if middle else 0 :])
+
+    def memory_bytes(flow: Flow) -> Estimate:
+        size, passed, key = sizes[flow.buffer], flow.memory_bytes, (flow.buffer, flow.writes)
+        if fits_in_l2(size) or not passed.exceeds(size):
+            return passed.at_most(size)
+        if flow.is_indirect:
+            return passed
+        users = [first for (first, _), x in zip(request["runs"], tallies[key], strict=True) if x]
+        runs = warm_tallies(statistics.median_low(users)).get(key)
+        if not runs:
+            return passed
+        misses, passes = ([x[field] for x in runs] for field in ("memory_sectors", "l2_sectors"))
+        missed = passed.times_ratio(misses, passes)
+        # The first use of each sector misses, though it may lie outside these runs.
+        return replace(missed, value=max(missed.value, size))
+
+    return [replace(flow, memory_bytes=memory_bytes(flow)) for flow in flows]
+
+
+def _warm_runs(middle: int, reach: int, blocks: int, cluster: int) -> list[Run]:
+    """The blocks within `reach` before `middle`, as a warm-up, and some runs of those after it."""
+    length = max(reach // _WARM_RUNS // cluster, 1) * cluster
+    start = max(middle - _WARM_RUNS * length, 0)
+    end = min(middle + _WARM_RUNS * length, blocks)
+    edges = sorted({start, *range(middle, end, length), end})
+    return [(first, after - first) for first, after in itertools.pairwise(edges)]
 
 
 def _from_memory(

@@ -1,7 +1,9 @@
 """Carries the simulator's counts of PTX lines over to the machine code that ships."""
 
+import functools
 import re
 import statistics
+import struct
 import subprocess
 import tempfile
 from collections import Counter
@@ -36,23 +38,35 @@ class Instruction:
 Block = list[Instruction]
 
 
+@functools.lru_cache(maxsize=256)
 def disassemble(kernel: Kernel) -> list[Block]:
     """Its basic blocks. If its cubin has no line table, the PTX is assembled again with one."""
-    nvdisasm = [_tool("nvidia-cuda-nvdisasm", "nvdisasm"), "-c", "--print-line-info-ptx"]
     with tempfile.TemporaryDirectory() as folder:
         ptx, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
-        cubin.write_bytes(kernel.cubin)
-        shipped = subprocess.check_output([*nvdisasm, cubin], text=True)
-        if _LINE.search(shipped):
-            return parse(shipped)
-        ptx.write_text(kernel.ptx)
-        ptxas = _tool("nvidia-cuda-nvcc", "ptxas")
-        options = [f"-arch={h100.ARCH}", "-fmad=false", "-lineinfo"]
-        subprocess.check_call([ptxas, *options, ptx, "-o", cubin])
-        listing = subprocess.check_output([*nvdisasm, cubin], text=True)
-    if _INSTRUCTION.findall(shipped) != _INSTRUCTION.findall(listing):
-        raise RuntimeError(f"{ptxas} does not reproduce {kernel.name}: it must be NVRTC's release")
-    return parse(listing)
+        shipped = _sections(kernel.cubin)
+        if ".nv_debug_line_sass" in shipped:
+            cubin.write_bytes(kernel.cubin)
+        else:
+            ptx.write_text(kernel.ptx)
+            ptxas = _tool("nvidia-cuda-nvcc", "ptxas")
+            options = [f"-arch={h100.ARCH}", "-fmad=false", "-lineinfo"]
+            subprocess.check_call([ptxas, *options, ptx, "-o", cubin])
+            code = f".text.{kernel.name}"
+            if _sections(cubin.read_bytes())[code] != shipped[code]:
+                raise RuntimeError(f"{ptxas} makes other code than NVRTC: use the same release")
+        nvdisasm = _tool("nvidia-cuda-nvdisasm", "nvdisasm")
+        options = ["--print-code", "--print-line-info-ptx", "--no-dataflow"]
+        return parse(subprocess.check_output([nvdisasm, *options, cubin], text=True))
+
+
+def _sections(elf: bytes) -> dict[str, bytes]:
+    """Those of a 64-bit ELF file, by name."""
+    (table,) = struct.unpack_from("<Q", elf, 0x28)
+    entry_bytes, count, names_position = struct.unpack_from("<HHH", elf, 0x3A)
+    entries = [struct.unpack_from("<I20xQQ", elf, table + k * entry_bytes) for k in range(count)]
+    contents = [elf[start : start + size] for _, start, size in entries]
+    names = (contents[names_position][name:].partition(b"\0")[0] for name, _, _ in entries)
+    return dict(zip(map(bytes.decode, names), contents, strict=True))
 
 
 def parse(listing: str) -> list[Block]:
@@ -152,6 +166,7 @@ def _is_padding(block: Block) -> bool:
     return all(x.mnemonic == "NOP" for x in block)
 
 
+@functools.cache
 def _tool(wheel: str, name: str) -> Path:
     for distribution in metadata.distributions(name=wheel):
         for file in distribution.files or ():

@@ -49,11 +49,6 @@ absl::StatusOr<std::vector<size_t>> Module::parameter_sizes(std::string_view ker
   return sizes;
 }
 
-absl::StatusOr<uint32_t> Module::cluster_size(std::string_view kernel) const {
-  KFUSE_ASSIGN_OR_RETURN(const Kernel* const found, find_kernel(*program_, kernel));
-  return found->cluster_size;
-}
-
 absl::StatusOr<Counters> Module::launch(std::string_view kernel, const LaunchShape& shape,
                                         std::span<const void* const> parameters, Memory& memory,
                                         const LaunchOptions& options) const {

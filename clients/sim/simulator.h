@@ -158,9 +158,6 @@ class Module {
   // The size in bytes of each parameter of `kernel`, or NOT_FOUND.
   absl::StatusOr<std::vector<size_t>> parameter_sizes(std::string_view kernel) const;
 
-  // The blocks in a cluster of `kernel`, or NOT_FOUND.
-  absl::StatusOr<uint32_t> cluster_size(std::string_view kernel) const;
-
   // Runs `kernel` to its end. As for cuLaunchKernel, `parameters` points to each parameter's value.
   // A launch that the CUDA driver would refuse is INVALID_ARGUMENT.
   absl::StatusOr<Counters> launch(std::string_view kernel, const LaunchShape& shape,

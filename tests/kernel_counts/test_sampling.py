@@ -17,7 +17,7 @@ FEW_PAIRS = Sampling(share=0, fewest_blocks=16, stretches=8)
 # Each thread of the first `busy` blocks goes `passes` times through `steps` accesses.
 TEMPLATE = """.version 8.0 .target sm_90 .address_size 64
 .entry walk(.param .u64 x, .param .u64 indices) {{
-  .reg .u64 %start, %at, %list, %index; .reg .u32 %pass, %step, %v; .reg .pred %p;
+  .reg .u64 %start, %at, %list, %index; .reg .u32 %pass, %step, %k, %v; .reg .pred %p;
   setp.ge.u32 %p, %ctaid.x, {busy}; @%p ret;
   ld.param.u64 %start, [x];
   mad.wide.u32 %start, %ctaid.x, {block}, %start;
@@ -48,40 +48,51 @@ def walk(blocks, size=64 * MB, sampling=FEW_PAIRS, **given):
 
 
 def test_a_window_that_overlaps_other_lanes_and_the_next_block_is_read_once():
-    (flow,) = walk(10_000, step=16, steps=3)
-    assert flow.touched_sectors > 3 * 10_000 * VECTORS / 32
-    assert flow.memory_bytes.value == 10_000 * VECTORS
+    (flow,) = walk(20_000, 20_000 * VECTORS + 32, step=16, steps=3)
+    assert flow.touched_sectors > 3 * 20_000 * VECTORS / 32
+    assert flow.memory_bytes.value == pytest.approx(20_000 * VECTORS, rel=0.02)
 
 
-def test_rows_that_neighbouring_blocks_share_are_read_once():
-    (flow,) = walk(10_000, steps=3)
-    assert flow.memory_bytes.value == 10_000 * VECTORS
+@pytest.mark.parametrize(("distance", "reads"), [(1, 1), (2_000, 1), (40_000, 3)])
+def test_rows_that_blocks_share_are_read_once_if_those_are_near(distance, reads):
+    (flow,) = walk(200_000, (200_000 + 2 * distance) * VECTORS, step=distance * VECTORS, steps=3)
+    assert flow.memory_bytes.value == pytest.approx(reads * 200_000 * VECTORS)
 
 
-def test_a_small_buffer_counts_once_and_a_large_one_for_each_distant_block():
-    wraps = "rem.u32 %v, %ctaid.x, 10000; mad.wide.u32 %start, %v, 2048, %start;"
-    (small,) = walk(40_000, 10_000 * VECTORS, block=0, prologue=wraps)
-    assert small.memory_bytes.value == 10_000 * VECTORS
-    (large,) = walk(40_000, 20_000 * VECTORS, block=0, prologue=wraps.replace("10000", "20000"))
-    assert large.memory_bytes.value == 40_000 * VECTORS
+def test_warps_that_share_their_sectors_hold_them_longer():
+    """Eight blocks read the same rows, and the next eight half of those, a warp's 8 KiB earlier.
+
+    By itself a warp has 6 KiB of the L2 cache.
+    """
+    eights = "shr.u32 %k, %ctaid.x, 3; mad.wide.u32 %start, %k, 32768, %start;"
+    (flow,) = walk(16_000, 2_001 * 16 * VECTORS, block=0, prologue=eights, steps=32)
+    assert flow.memory_bytes.value == pytest.approx(2_000 * 16 * VECTORS, rel=0.05)
+
+
+@pytest.mark.parametrize(("period", "reads"), [(10_000, 1), (40_000, 4)])
+def test_a_buffer_that_distant_blocks_share_counts_once_if_it_fits_the_l2_cache(period, reads):
+    wraps = f"rem.u32 %k, %ctaid.x, {period}; mad.wide.u32 %start, %k, {VECTORS}, %start;"
+    (flow,) = walk(4 * period, period * VECTORS, block=0, prologue=wraps)
+    assert flow.memory_bytes.value == pytest.approx(reads * period * VECTORS)
 
 
 @pytest.mark.parametrize(
     ("blocks", "steps", "reads"),
-    # Rows of 64 KiB fit the caches with one block on each multiprocessor, and not with 16.
-    [(2112, 4, 1), (132, 32, 1), (2112, 32, 2)],
+    # Rows of 64 KiB fit the caches with 4 blocks on each multiprocessor, and not with 16.
+    [(21120, 4, 1), (528, 32, 1), (2112, 32, 2)],
 )
 def test_a_second_pass_counts_if_the_resident_blocks_overflow_the_caches(blocks, steps, reads):
-    (flow,) = walk(blocks, 256 * MB, block=steps * VECTORS, steps=steps, passes=2)
+    (flow,) = walk(blocks, blocks * steps * VECTORS, block=steps * VECTORS, steps=steps, passes=2)
     assert flow.memory_bytes.value == reads * blocks * steps * VECTORS
 
 
 def test_halves_of_a_sector_join_in_the_l1_cache_when_loaded_and_not_when_stored():
     halves = {"block": 2 * VECTORS, "thread": 32, "step": 16, "steps": 2}
-    (loads,), (stores,) = walk(10_000, **halves), walk(10_000, access=STORE, **halves)
+    size = 10_000 * 2 * VECTORS
+    (loads,), (stores,) = (walk(10_000, size, access=x, **halves) for x in (LOAD, STORE))
     assert (loads.sector_share, stores.sector_share) == (1, 0)
     for flow in loads, stores:
-        assert flow.memory_bytes.value == 10_000 * 2 * VECTORS
+        assert flow.memory_bytes.value == size
         assert flow.touched_sectors == 2 * flow.fewest_sectors
 
 

@@ -53,10 +53,11 @@ def test_a_window_that_overlaps_other_lanes_and_the_next_block_is_read_once():
     assert flow.memory_bytes.value == pytest.approx(20_000 * VECTORS, rel=0.02)
 
 
-@pytest.mark.parametrize(("distance", "reads"), [(1, 1), (2_000, 1), (40_000, 3)])
-def test_rows_that_blocks_share_are_read_once_if_those_are_near(distance, reads):
-    (flow,) = walk(200_000, (200_000 + 2 * distance) * VECTORS, step=distance * VECTORS, steps=3)
-    assert flow.memory_bytes.value == pytest.approx(reads * 200_000 * VECTORS)
+@pytest.mark.parametrize(("distance", "is_near"), [(1, True), (2_000, True), (40_000, False)])
+def test_rows_that_three_blocks_share_are_read_once_if_those_are_near(distance, is_near):
+    size = (200_000 + 2 * distance) * VECTORS
+    (flow,) = walk(200_000, size, step=distance * VECTORS, steps=3)
+    assert flow.memory_bytes.value == pytest.approx(size if is_near else 3 * 200_000 * VECTORS)
 
 
 def test_warps_that_share_their_sectors_hold_them_longer():

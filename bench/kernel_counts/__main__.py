@@ -4,13 +4,16 @@ import argparse
 import os
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import kfuse
 from bench.kernel_counts.cases import count_plan, export
 from bench.kernel_counts.counts import Counts
 from bench.kernel_counts.tables import markdown
 from bench.workloads import WORKLOADS
+from tests.virtual_gpu import control
+
+_THEIRS = ", Inductor"
 
 # By the field of Counts: a heading, and how to write a cell.
 _COLUMNS: dict[str, tuple[str, Callable[[Counts], str]]] = {
@@ -30,11 +33,17 @@ _COLUMNS: dict[str, tuple[str, Callable[[Counts], str]]] = {
 
 def table(rows: dict[str, Counts]) -> str:
     """In Markdown, with each miss in bold."""
-    first = next(iter(rows.values()))
-    columns = {field: x for field, x in _COLUMNS.items() if getattr(first, field) is not None}
+    columns = {
+        field: column
+        for field, column in _COLUMNS.items()
+        if any(getattr(counts, field) is not None for counts in rows.values())
+    }
     lines = []
     for name, counts in rows.items():
-        cells = {field: write(counts) for field, (_, write) in columns.items()}
+        cells = {
+            field: "" if getattr(counts, field) is None else write(counts)
+            for field, (_, write) in columns.items()
+        }
         cells |= {field: f"**{cells[field]}**" for field in counts.misses()}
         lines.append([name, *cells.values()])
     return markdown(["Workload", *(heading for heading, _ in columns.values())], lines)
@@ -46,17 +55,28 @@ def main() -> int:
     parser.add_argument(
         "--no-sass", action="store_true", help="leave out what needs requirements/bench.txt"
     )
+    parser.add_argument(
+        "--inductor", action="store_true", help="add TorchInductor's kernels; needs the null GPU"
+    )
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
         parser.error(f"there is no workload {unknown[0]!r}")
+    if arguments.inductor and control.MODE != "null":
+        parser.error("--inductor must run under scripts/virtual-gpu --null")
 
+    names, with_sass = arguments.workloads or list(WORKLOADS), not arguments.no_sass
     client = kfuse.Client()
+    jobs: dict[str, Future[Counts]] = {}
     # PyTorch traces on one thread at a time. The rest of the work is in other processes.
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        jobs = {
-            name: pool.submit(count_plan, export(WORKLOADS[name]), client, not arguments.no_sass)
-            for name in arguments.workloads or WORKLOADS
-        }
+        for name in names:
+            case = export(WORKLOADS[name])
+            jobs[name] = pool.submit(count_plan, case, client, with_sass)
+            if arguments.inductor:
+                from bench.kernel_counts import inductor
+
+                traced = inductor.trace(WORKLOADS[name])
+                jobs[name + _THEIRS] = pool.submit(inductor.count_trace, traced, case, with_sass)
     rows: dict[str, Counts] = {}
     for name, job in jobs.items():
         if error := job.exception():
@@ -64,13 +84,19 @@ def main() -> int:
         else:
             rows[name] = job.result()
     if rows:
-        print(table(rows))
-    meeting = sum(not counts.misses() for counts in rows.values())
-    print(
-        f"\n{sum(counts.launches for counts in rows.values())} launches. {meeting} of {len(jobs)} "
-        "workloads meet every target; misses are in bold. Not measured on a GPU."
-    )
-    return 0 if meeting == len(jobs) else 1
+        print(table(rows), end="\n\n")
+    ours = [rows[name] for name in names if name in rows]
+    print(f"kfuse: {_totals(ours, len(names))}")
+    if arguments.inductor:
+        theirs = [counts for name, counts in rows.items() if name.endswith(_THEIRS)]
+        print(f"TorchInductor: {_totals(theirs, len(names))}")
+    print("Misses are in bold. Not measured on a GPU.")
+    return 0 if len(rows) == len(jobs) and not any(counts.misses() for counts in ours) else 1
+
+
+def _totals(rows: list[Counts], workloads: int) -> str:
+    launches, meeting = sum(x.launches for x in rows), sum(not x.misses() for x in rows)
+    return f"{launches} launches, and {meeting} of {workloads} workloads meet every target."
 
 
 if __name__ == "__main__":

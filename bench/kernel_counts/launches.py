@@ -22,6 +22,7 @@ class Kernel:
     registers: int
     spill_bytes: int
     shared_bytes: int
+    checks_shared_memory: bool = True  # As in the simulator's LaunchOptions.
 
 
 @dataclass(frozen=True)

@@ -137,6 +137,7 @@ absl::StatusOr<Json> sample_launch(const Json& request) {
     const sim::BlockRange blocks{run.at(0), run.at(1)};
     if (!caches || request.at("runs_start_cold")) caches.emplace(settings);
     const sim::LaunchOptions options{.only_blocks = blocks,
+                                     .checks_shared_memory = request.at("checks_shared_memory"),
                                      .profiles = &profiles,
                                      .observer = std::bind_front(&Caches::access, &*caches)};
     KFUSE_RETURN_IF_ERROR(module.launch(kernel, shape, parameters, memory, options).status());

@@ -94,6 +94,7 @@ def request_for(launch: Launch, sampling: Sampling) -> dict[str, Any]:
     return {
         "kernel": launch.kernel.name,
         "ptx": launch.kernel.ptx,
+        "checks_shared_memory": launch.kernel.checks_shared_memory,
         "grid": launch.grid,
         "threads": launch.threads,
         "dynamic_shared_bytes": launch.dynamic_shared_bytes,

@@ -90,6 +90,16 @@ void decode_funnel_shift(Decoder& decoder) {
                      {.type = decoder.take_type(), .saturate = clamp});
 }
 
+void decode_bit_mask(Decoder& decoder) {
+  const auto field = [](uint32_t position, uint32_t length, Mode mode) {
+    const auto limited = [&](uint32_t x) { return mode.saturate ? std::min(x, 32U) : x % 32; };
+    return low_bits(limited(length)) << limited(position);
+  };
+  const bool clamp = decoder.take("clamp");
+  if (!(clamp || decoder.take("wrap")) || !decoder.take("b32")) return decoder.refuse();
+  decoder.emit_plain(lift(field), 2, {.saturate = clamp});
+}
+
 uint64_t extract_field(uint64_t bits, uint8_t position, uint8_t length, Type type) {
   if (length == 0) return 0;
   if (position >= type.bits) {
@@ -169,6 +179,7 @@ constexpr Rule kBitRules[] = {
     {"bfi", plain_rule<4>([](uint64_t field, uint64_t a, uint8_t position, uint8_t length) {
        return insert_field(field, a, position, length);
      })},
+    {"bmsk", decode_bit_mask},
     {"prmt", plain_rule<3>([](uint32_t low, uint32_t high, uint32_t selector) {
        return permute_bytes(low, high, selector);
      })},

@@ -1,5 +1,6 @@
 // setp, set and slct.
 
+#include "clients/sim/float_format.h"
 #include "clients/sim/lanewise.h"
 #include "clients/sim/rules.h"
 
@@ -66,6 +67,26 @@ void combine_comparison(Warp& warp, const Instruction& instruction, Mask lanes) 
   }
 }
 
+// Of pairs, the first predicate compares the lower halves and the second the upper ones.
+void decode_half_comparison(Decoder& decoder, Mode mode) {
+  const Handler widen = lift([](uint32_t pair, uint32_t shift, Mode half) {
+    const uint16_t bits = pair >> shift;
+    return half.type == kF16 ? Half::to_double(bits) : BrainHalf::to_double(bits);
+  });
+  const uint8_t table = take_comparison(decoder);
+  const auto [lower, upper] = decoder.result_pair();
+  if (mode.count == 1 && upper != kSink) return decoder.refuse();
+  const Slots sources = {decoder.source(), decoder.source()};
+  for (int k = 0; k < mode.count; ++k) {
+    Slots slots = {k == 0 ? lower : upper};
+    for (const Slot source : sources) {
+      slots.push_back(decoder.temporary());
+      decoder.emit(widen, {slots.back(), source, decoder.literal(uint64_t{16} * k)}, mode);
+    }
+    emit_comparison(decoder, table, kF64, slots);
+  }
+}
+
 // `set` is `setp` with a number for true.
 void decode_set(Decoder& decoder) {
   uint64_t truth = 1;
@@ -73,6 +94,8 @@ void decode_set(Decoder& decoder) {
     const Type result_type = decoder.take_type();
     if (result_type.bits != 32) decoder.refuse();
     truth = result_type == kF32 ? to_bits(1.0F) : UINT32_MAX;
+  } else if (const std::optional<Mode> halves = take_half_type(decoder)) {
+    return decode_half_comparison(decoder, *halves);
   }
   const Type type = decoder.take_type();
   const std::optional<size_t> logic = decoder.take_one_of({"and", "or", "xor"});

@@ -16,7 +16,8 @@ Decoder::Decoder(const Statement& statement, const Scope& scope, KernelStorage& 
       scope_(scope),
       storage_(storage),
       kernel_(kernel),
-      first_instruction_(kernel.code.size()) {
+      first_instruction_(kernel.code.size()),
+      operands_(statement.operands) {
   for (const absl::string_view word : absl::StrSplit(to_absl(statement.name), '.')) {
     modifiers_.push_back(to_std(word));
   }
@@ -70,16 +71,22 @@ Type Decoder::take_type() {
 }
 
 size_t Decoder::list_size(size_t ahead) const {
-  if (next_operand_ + ahead >= statement_.operands.size()) return 0;
-  const Operand& operand = statement_.operands[next_operand_ + ahead];
+  if (ahead >= operands_.size()) return 0;
+  const Operand& operand = operands_[ahead];
   return operand.kind == Operand::kList ? operand.items.size() : 0;
 }
 
 const Operand& Decoder::operand() {
-  if (has_operand()) return statement_.operands[next_operand_++];
+  if (has_operand()) return std::exchange(operands_, operands_.subspan(1)).front();
   fail(invalid_argument("{} has too few operands", quote(statement_.name)));
   static const Operand kMissing;
   return kMissing;
+}
+
+void Decoder::drop_last_operand() {
+  if (!has_operand()) return refuse();
+  source_slot(operands_.back(), {});
+  operands_ = operands_.first(operands_.size() - 1);
 }
 
 std::span<const Operand> Decoder::items(size_t count) {

@@ -34,7 +34,7 @@ class Decoder {
   Space take_space();
   Type take_type();
 
-  bool has_operand() const { return next_operand_ < statement_.operands.size(); }
+  bool has_operand() const { return !operands_.empty(); }
   // The number of items in the operand `ahead` of the next one, or 0 if it is not a list.
   size_t list_size(size_t ahead) const;
 
@@ -46,6 +46,8 @@ class Decoder {
   Slot source(Type type = {}) { return source_slot(operand(), type); }
   Slots sources(size_t count, Type type);
   Pointer pointer();
+  // For a register that makes no difference.
+  void drop_last_operand();
 
   Slot literal(uint64_t bits) { return storage_.literal_slot(bits); }
   Slot temporary() { return storage_.temporary_slot(temporaries_++); }
@@ -80,7 +82,7 @@ class Decoder {
   absl::InlinedVector<std::string_view, 8> modifiers_;
   Slot guard_ = kSink;
   size_t first_instruction_;
-  size_t next_operand_ = 0;
+  std::span<const Operand> operands_;  // Those that are left.
   size_t temporaries_ = 0;
   absl::Status status_;
 };

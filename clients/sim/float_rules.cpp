@@ -107,14 +107,6 @@ void decode_float_divide(Decoder& decoder) {
   emit_float(decoder, is_fast ? lift(fast) : binary_handler(type, std::divides()), type, 2);
 }
 
-// A NaN loses to a number, and -0 is less than +0.
-template <bool kMaximum, typename T>
-T extreme_number(T a, T b) {
-  if (std::isnan(a)) return b;
-  if (a == b) return std::signbit(a) == kMaximum ? b : a;
-  return (kMaximum ? b > a : b < a) ? b : a;
-}
-
 template <bool kMaximum>
 void decode_extreme(Decoder& decoder) {
   const Type type = decoder.take_type();

@@ -60,6 +60,14 @@ T flush_subnormal(T value) {
   return std::abs(value) < std::numeric_limits<T>::min() ? std::copysign(T{0}, value) : value;
 }
 
+// A NaN loses to a number, and -0 is less than +0.
+template <bool kMaximum, typename T>
+T extreme_number(T a, T b) {
+  if (std::isnan(a)) return b;
+  if (a == b) return std::signbit(a) == kMaximum ? b : a;
+  return (kMaximum ? b > a : b < a) ? b : a;
+}
+
 template <typename Function, typename Signature = decltype(&Function::operator())>
 struct Lanewise;
 

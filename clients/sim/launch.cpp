@@ -37,6 +37,11 @@ absl::Status check_launch(const Kernel& kernel, const LaunchShape& shape,
     return invalid_argument("a block of {} threads is over the limit of {}", volume(shape.block),
                             kernel.max_threads);
   }
+  const std::vector block = {shape.block.x, shape.block.y, shape.block.z};
+  if (!kernel.block_shape.empty() && block != kernel.block_shape) {
+    return invalid_argument("it requires a block of ({}), not {}",
+                            fmt::join(kernel.block_shape, ", "), to_string(shape.block));
+  }
   if (kernel.cluster_size == 0 || kernel.cluster_size > kMaxClusterSize) {
     return invalid_argument("a cluster of {} blocks is not between 1 and {}", kernel.cluster_size,
                             kMaxClusterSize);

@@ -15,10 +15,16 @@ namespace {
 constexpr size_t kMaxLoadSteps = 1 << 20;
 constexpr int kMaxInlineDepth = 64;
 
-const Rule* find_rule(std::string_view opcode, bool on_floats) {
+// The type that ends an instruction's name says which arithmetic it is.
+std::span<const Rule> arithmetic_rules(std::string_view name) {
+  if (name.ends_with(".f32") || name.ends_with(".f64")) return float_rules();
+  return name.ends_with("f16") || name.ends_with("f16x2") ? half_rules() : integer_rules();
+}
+
+const Rule* find_rule(std::string_view opcode, std::string_view name) {
   for (const std::span<const Rule> rules :
-       {on_floats ? float_rules() : integer_rules(), bit_rules(), comparison_rules(),
-        conversion_rules(), memory_rules(), synchronization_rules()}) {
+       {arithmetic_rules(name), bit_rules(), comparison_rules(), conversion_rules(), matrix_rules(),
+        memory_rules(), synchronization_rules()}) {
     const auto found = std::ranges::find(rules, opcode, &Rule::opcode);
     if (found != rules.end()) return &*found;
   }
@@ -50,6 +56,8 @@ class KernelLoader {
   absl::StatusOr<Kernel> load(const Function& entry) && {
     kernel_.name = entry.name;
     kernel_.max_threads = std::min<uint64_t>(entry.max_threads.value_or(-1), kMaxBlockThreads);
+    kernel_.block_shape = entry.block_shape;
+    if (!kernel_.block_shape.empty()) kernel_.block_shape.resize(3, 1);
     line_ = entry.line;
     if (const absl::Status status = load_entry(entry); !status.ok()) {
       return with_context(status, fmt::format("kernel {}, PTX line {}", quote(entry.name), line_));
@@ -105,12 +113,11 @@ class KernelLoader {
   absl::Status decode(const Statement& statement, const Site& site) {
     Decoder decoder(statement, site.scope, storage_, kernel_);
     const std::string_view opcode = decoder.opcode();
-    const bool on_floats = statement.name.ends_with(".f32") || statement.name.ends_with(".f64");
     if (opcode == "bra" || opcode == "ret" || opcode == "exit") {
       decode_transfer(decoder, site);
     } else if (opcode == "call" && !statement.guard) {
       decoder.fail(inline_call(decoder, site));
-    } else if (const Rule* rule = find_rule(opcode, on_floats)) {
+    } else if (const Rule* rule = find_rule(opcode, statement.name)) {
       rule->decode(decoder);
     } else {
       decoder.refuse();

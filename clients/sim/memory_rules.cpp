@@ -63,6 +63,7 @@ void take_cache_operator(Decoder& decoder) {
 
 Mode take_access_mode(Decoder& decoder) {
   take_ordering(decoder);
+  if (decoder.take("L2::cache_hint")) decoder.drop_last_operand();  // The policy.
   decoder.take_all_starting_with("L2::");
   Mode mode{.type = decoder.take_type(), .space = decoder.take_space()};
   if (const std::optional<size_t> vector = decoder.take_one_of({"v2", "v4", "v8"})) {
@@ -197,6 +198,15 @@ void decode_atomic(Decoder& decoder) {
   decoder.emit(update->second, slots, mode).pointer = pointer;
 }
 
+// A policy is opaque, and only ever a hint.
+void decode_create_policy(Decoder& decoder) {
+  if (!decoder.take("fractional") || !decoder.take("b64")) return decoder.refuse();
+  decoder.take_all_starting_with("L2::evict_");
+  const Slot policy = decoder.result();
+  if (decoder.has_operand()) decoder.source(kF32);  // The fraction.
+  decoder.emit(lift([](uint64_t bits) { return bits; }), {policy, decoder.literal(0)});
+}
+
 // Operands: the result, the address of shared memory, the rank of the block to find it in.
 void map_to_rank(Warp& warp, const Instruction& instruction, Mask lanes) {
   const Kernel& kernel = warp.launch().kernel;
@@ -231,8 +241,13 @@ void decode_map_address(Decoder& decoder) {
 }
 
 constexpr Rule kMemoryRules[] = {
-    {"ld", decode_load},     {"ldu", decode_load},   {"st", decode_store},
-    {"atom", decode_atomic}, {"red", decode_atomic}, {"mapa", decode_map_address},
+    {"ld", decode_load},
+    {"ldu", decode_load},
+    {"st", decode_store},
+    {"atom", decode_atomic},
+    {"red", decode_atomic},
+    {"mapa", decode_map_address},
+    {"createpolicy", decode_create_policy},
 };
 
 }  // namespace

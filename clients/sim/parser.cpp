@@ -57,7 +57,9 @@ class Parser {
     parse_header();
     SourceFile file;
     while (token_.kind != Token::kEnd) {
-      if (accept(".visible") || accept(".extern") || accept(".weak") || accept_pragma()) continue;
+      if (accept(".visible") || accept(".extern") || accept(".weak") || accept_pragma() ||
+          skip_debug_information())
+        continue;
       if (token_.text == ".entry" || token_.text == ".func") {
         parse_function(file.functions);
       } else {
@@ -110,16 +112,54 @@ class Parser {
         do {
           *function.max_threads *= parse_count(UINT16_MAX);
         } while (accept(","));
+      } else if (accept(".reqntid")) {
+        function.block_shape = parse_shape();
       } else if (accept(".reqnctapercluster")) {
-        do {
-          function.cluster_shape.push_back(parse_count(UINT16_MAX));
-        } while (accept(","));
+        function.cluster_shape = parse_shape();
       } else if (accept(".minnctapersm") || accept(".maxnreg")) {
         parse_count(UINT16_MAX);
       } else if (!accept(".noreturn") && !accept(".explicitcluster") && !accept_pragma()) {
         return;
       }
     }
+  }
+
+  std::vector<uint32_t> parse_shape() {
+    std::vector<uint32_t> shape;
+    do {
+      shape.push_back(parse_count(UINT16_MAX));
+    } while (shape.size() < 3 && accept(","));
+    return shape;
+  }
+
+  // These directives end with no semicolon.
+  bool skip_debug_information() {
+    if (accept(".file")) {
+      parse_count(UINT32_MAX);
+      expect(Token::kString, "a file's name");
+      while (accept(",")) expect(Token::kNumber, "a file's time or size");
+    } else if (accept(".loc")) {
+      skip_source_position();
+      if (!accept(",")) return true;
+      expect("function_name");
+      parse_name();
+      expect(",");
+      expect("inlined_at");
+      skip_source_position();
+    } else if (accept(".section")) {
+      expect(Token::kDirective, "a section's name");
+      expect("{");
+      while (token_.kind != Token::kEnd && token_.text != "}") advance();
+      expect("}");
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  // A file, a line and a column.
+  void skip_source_position() {
+    for (int k = 0; k < 3; ++k) parse_count(UINT32_MAX);
   }
 
   bool accept_pragma() {
@@ -134,7 +174,7 @@ class Parser {
     if (depth == kMaxBraceDepth) fail("fewer nested braces");
     Body body;
     while (status_.ok() && !accept("}")) {
-      if (accept_pragma()) continue;
+      if (accept_pragma() || skip_debug_information()) continue;
       if (token_.kind == Token::kDirective) {
         parse_declarations(body.declarations);
       } else if (const uint32_t line = token_.line; accept("{")) {
@@ -165,7 +205,7 @@ class Parser {
     declaration.size = declaration.type.bytes();
     declaration.alignment = std::max(declaration.alignment, declaration.size);
     if (accept(".ptr")) {
-      accept(".global");
+      if (token_.kind == Token::kDirective && space_named(token_.text.substr(1))) advance();
       if (accept(".align")) parse_count(kMaxAlignment);
     }
     return declaration;

@@ -135,7 +135,8 @@ struct Kernel {
   uint32_t shared_bytes = 0;
   uint32_t private_bytes = 0;
   uint32_t max_threads = kMaxBlockThreads;
-  uint32_t cluster_size = 1;  // The blocks in a cluster, along x.
+  std::vector<uint32_t> block_shape;  // If not empty, the three sizes that a block must have.
+  uint32_t cluster_size = 1;          // The blocks in a cluster, along x.
 
   size_t window_count() const { return variables.size() * (1 + cluster_size); }
 };

@@ -13,12 +13,14 @@ struct Rule {
   void (*decode)(Decoder&);
 };
 
-// Opcodes such as `add` are in both of the first two tables, and their type says which applies.
+// Opcodes such as `add` are in each of the first three tables, and their type says which applies.
 std::span<const Rule> float_rules();
+std::span<const Rule> half_rules();
 std::span<const Rule> integer_rules();
 std::span<const Rule> bit_rules();
 std::span<const Rule> comparison_rules();
 std::span<const Rule> conversion_rules();
+std::span<const Rule> matrix_rules();
 std::span<const Rule> memory_rules();
 std::span<const Rule> synchronization_rules();
 
@@ -27,5 +29,12 @@ Handler special_register(std::string_view name);
 
 // Emits what turns a subnormal into the zero of its sign, as .ftz asks, and gives the result.
 Slot emit_flush(Decoder& decoder, Slot source, Type type);
+
+// Takes a type of one or two 16-bit floats, and gives it as a `type` and a `count`.
+std::optional<Mode> take_half_type(Decoder& decoder);
+
+// Makes `lanes` wait at a .sync instruction until every live lane in their `members` has arrived.
+// Gives those that can now go on, among them any that arrived earlier.
+Mask meet_members(Warp& warp, const Instruction& instruction, Mask lanes, const Lanes& members);
 
 }  // namespace kfuse::sim

@@ -142,6 +142,10 @@ struct LaunchOptions {
   uint64_t sample_blocks = 0;
   // A warp that runs more instructions than this is taken never to end.
   uint64_t instruction_budget = uint64_t{1} << 28;
+  // Whether a race in shared memory is a fault, and a read of bytes there that were never written.
+  // Some libraries do both on purpose: they store one value from many threads, or drop what they
+  // read.
+  bool checks_shared_memory = true;
   // If not null, a launch that succeeds appends its profile.
   std::vector<Profile>* profiles = nullptr;
   // If set, it sees each access to global memory.

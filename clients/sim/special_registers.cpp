@@ -34,6 +34,13 @@ uint32_t launch_size(const Warp& warp, uint32_t) {
 
 uint32_t lane_number(const Warp&, uint32_t thread) { return thread % kWarpSize; }
 
+// The lanes whose numbers compare so with the thread's own.
+template <bool kLess, bool kEqual, bool kGreater>
+uint32_t lane_mask(const Warp&, uint32_t thread) {
+  const Mask own = lane_bit(thread % kWarpSize);
+  return (kLess ? own - 1 : 0) | (kEqual ? own : 0) | (kGreater ? ~(own | (own - 1)) : 0);
+}
+
 uint32_t cluster_rank(const Warp& warp, uint32_t) { return warp.block().rank; }
 
 uint32_t cluster_size(const Warp& warp, uint32_t) { return warp.launch().kernel.cluster_size; }
@@ -52,6 +59,11 @@ constexpr std::pair<std::string_view, Handler> kSpecialRegisters[] = {
     {"%nctaid.y", read_property<launch_size<&LaunchShape::grid, &Dim3::y>>},
     {"%nctaid.z", read_property<launch_size<&LaunchShape::grid, &Dim3::z>>},
     {"%laneid", read_property<lane_number>},
+    {"%lanemask_lt", read_property<lane_mask<true, false, false>>},
+    {"%lanemask_le", read_property<lane_mask<true, true, false>>},
+    {"%lanemask_eq", read_property<lane_mask<false, true, false>>},
+    {"%lanemask_ge", read_property<lane_mask<false, true, true>>},
+    {"%lanemask_gt", read_property<lane_mask<false, false, true>>},
     {"%cluster_ctarank", read_property<cluster_rank>},
     {"%cluster_nctarank", read_property<cluster_size>},
 };

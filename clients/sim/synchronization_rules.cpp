@@ -1,4 +1,4 @@
-// Instructions at which threads meet: barriers and their fences, shuffles and votes.
+// Instructions at which threads meet: barriers and their fences, shuffles, votes and reductions.
 
 #include "clients/sim/lanewise.h"
 #include "clients/sim/launch_state.h"
@@ -7,24 +7,6 @@
 
 namespace kfuse::sim {
 namespace {
-
-// Makes `lanes` wait at a .sync instruction until every live lane in their `members` has arrived.
-// Gives those that can now go on, among them any that arrived earlier.
-Mask meet_members(Warp& warp, const Instruction& instruction, Mask lanes, const Lanes& members) {
-  const Mask arrived = warp.wait(lanes);
-  const Mask absent = warp.live_lanes() & ~arrived;
-  Mask complete = 0;
-  for (const int lane : EachLane(arrived)) {
-    if ((members[lane] & lane_bit(lane)) == 0) {
-      warp.fail(instruction, lane,
-                failed_precondition("is not in its own mask {:#010x}", Mask(members[lane])));
-      return 0;
-    }
-    if ((members[lane] & absent) == 0) complete |= lane_bit(lane);
-  }
-  warp.resume(complete);
-  return complete;
-}
 
 enum class Shuffle { kUp, kDown, kButterfly, kIndex };
 
@@ -98,6 +80,44 @@ void decode_vote(Decoder& decoder) {
   const std::optional<size_t> kind = decoder.take_one_of({"all", "any", "uni", "ballot"});
   if (!kind || !decoder.take("sync")) return decoder.refuse();
   decoder.emit_plain(tallies[*kind], 2, {.type = decoder.take_type()});
+}
+
+// Operands: the result, the value, the members. `Combine` takes two values extended to 64 bits.
+template <typename Combine>
+Handler reduction_handler(Combine) {
+  return [](Warp& warp, const Instruction& instruction, Mask lanes) {
+    const auto& slots = instruction.operands;
+    lanes = meet_members(warp, instruction, lanes, warp[slots[2]]);
+    Lanes totals;
+    for (const int lane : EachLane(lanes)) {
+      const auto value = [&](int of) -> int64_t {
+        return extend(warp[slots[1]][of], instruction.mode.type);
+      };
+      int64_t total = value(lane);
+      for (const int other : EachLane(lanes & warp[slots[2]][lane] & ~lane_bit(lane))) {
+        total = Combine()(total, value(other));
+      }
+      totals[lane] = total;
+    }
+    warp.write(slots[0], totals, lanes);
+  };
+}
+
+void decode_reduction(Decoder& decoder) {
+  const Handler reductions[] = {
+      reduction_handler(std::plus()),
+      reduction_handler([](int64_t a, int64_t b) { return std::min(a, b); }),
+      reduction_handler([](int64_t a, int64_t b) { return std::max(a, b); }),
+      reduction_handler(std::bit_and()),
+      reduction_handler(std::bit_or()),
+      reduction_handler(std::bit_xor()),
+  };
+  const std::optional<size_t> kind = decoder.take_one_of({"add", "min", "max", "and", "or", "xor"});
+  const Type type = decoder.take_type();
+  if (!kind || !decoder.take("sync") || !type.is_integer() || type.bits != 32) {
+    return decoder.refuse();
+  }
+  decoder.emit_plain(reductions[*kind], 2, {.type = type});
 }
 
 void decode_active_mask(Decoder& decoder) {
@@ -251,11 +271,27 @@ void decode_trap(Decoder& decoder) {
 
 constexpr Rule kSynchronizationRules[] = {
     {"shfl", decode_shuffle}, {"vote", decode_vote},       {"activemask", decode_active_mask},
-    {"bar", decode_barrier},  {"barrier", decode_barrier}, {"membar", decode_fence},
-    {"fence", decode_fence},  {"trap", decode_trap},
+    {"bar", decode_barrier},  {"barrier", decode_barrier}, {"redux", decode_reduction},
+    {"membar", decode_fence}, {"fence", decode_fence},     {"trap", decode_trap},
 };
 
 }  // namespace
+
+Mask meet_members(Warp& warp, const Instruction& instruction, Mask lanes, const Lanes& members) {
+  const Mask arrived = warp.wait(lanes);
+  const Mask absent = warp.live_lanes() & ~arrived;
+  Mask complete = 0;
+  for (const int lane : EachLane(arrived)) {
+    if ((members[lane] & lane_bit(lane)) == 0) {
+      warp.fail(instruction, lane,
+                failed_precondition("is not in its own mask {:#010x}", Mask(members[lane])));
+      return 0;
+    }
+    if ((members[lane] & absent) == 0) complete |= lane_bit(lane);
+  }
+  warp.resume(complete);
+  return complete;
+}
 
 std::span<const Rule> synchronization_rules() { return kSynchronizationRules; }
 

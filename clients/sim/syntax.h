@@ -91,6 +91,7 @@ struct Function {
   std::vector<Declaration> results;
   std::vector<Declaration> parameters;
   std::optional<uint64_t> max_threads;  // From __launch_bounds__.
+  std::vector<uint32_t> block_shape;    // From .reqntid.
   std::vector<uint32_t> cluster_shape;  // From __cluster_dims__.
   Body body;
 };

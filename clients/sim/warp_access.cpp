@@ -188,6 +188,7 @@ class WarpAccess {
       shared_offsets_[lane] = start + (addresses_[lane] - extent.base);
       const SharedMemory::Range range{owner.rank, shared_offsets_[lane], width_};
       pointers_[lane] = shared.data(range);
+      if (!launch_.options.checks_shared_memory) continue;
       if (const auto race = shared.access(use_, {rank, warp_.thread(lane), arrived()}, range)) {
         return fail(lane, extent, describe(*race));
       }

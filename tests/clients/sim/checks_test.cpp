@@ -87,11 +87,22 @@ TEST_CASE("an access through the wrong state space is caught, and its line is na
 TEST_CASE("an unknown instruction, modifier or operand is refused") {
   require_ok(parse_kernel("add.s32 %r0, %r1, 1;").status());
   for (const std::string_view code :
-       {"match.any.sync.b32 %r0, %r1, -1;", "add.odd.s32 %r0, %r1, 1;", "add.f16 %r0, %r1, %r1;",
-        "bar.sync 1, 64;", "max.xorsign.abs.f32 %r0, %r1, %r1;"}) {
+       {"match.any.sync.b32 %r0, %r1, -1;", "add.odd.s32 %r0, %r1, 1;",
+        "add.ftz.f16 %r0, %r1, %r1;", "bar.sync 1, 64;", "max.xorsign.abs.f32 %r0, %r1, %r1;"}) {
     check_error(parse_kernel(code), kUnimplemented,
                 "PTX line 3: unknown instruction " + quote(code.substr(0, code.find(' '))));
   }
+}
+
+TEST_CASE("debug information is passed over") {
+  const std::string outside = R"(.file 1 "a.py" .file 2 "b.cu", 1339013327, 64118
+    .section .debug_str { name: .b8 95, 0 .b32 .debug_abbrev + 4 } .section .debug_macinfo { })";
+  require_ok(
+      parse_kernel(".loc 1 2 3 ret; .loc 2 9 0, function_name name + 4, inlined_at 1 2 3", outside)
+          .status());
+  check_error(parse_kernel(".loc 1 2 ret;"), kInvalidArgument, "expected a number");
+  check_error(Module::parse(std::string(kPtxHeader) + ".section .debug_info { .b8 1"),
+              kInvalidArgument, "expected '}'");
 }
 
 TEST_CASE("malformed PTX is refused with its line and cause") {

@@ -4,6 +4,7 @@
 #include <cfenv>
 #include <cmath>
 
+#include "support/status.h"
 #include "tests/clients/sim/harness.h"
 
 namespace kfuse::sim {
@@ -53,6 +54,11 @@ TEST_CASE("integer and bit instructions") {
                     {"bfe.s32 d, -1, 4, 0", 0},
                     {"bfi.b32 d, 0xff, 0x1001, 4, 4", 0x10f1},
                     {"bfi.b32 d, 0xff, 5, 200, 4", 5},
+                    {"bmsk.wrap.b32 d, 36, 35", 0x70},
+                    {"bmsk.wrap.b32 d, 4, 32", 0},
+                    {"bmsk.clamp.b32 d, 4, 32", 0xfffffff0},
+                    {"bmsk.clamp.b32 d, 30, 5", 0xc0000000},
+                    {"bmsk.clamp.b32 d, 32, 5", 0},
                     {"prmt.b32 d, 0x33221180, 0x77665544, 0x8741", 0xff774411},
                     {"lop3.b32 d, 0xf0, 0xcc, 0xaa, 0x1a", 0x1a},
                     {"popc.b32 d, -1", 32},
@@ -92,6 +98,93 @@ TEST_CASE("integer and bit instructions") {
                         {"mad.wide.u32 d, -1, -1, 1", 0xfffffffe00000002},
                         {"add.cc.u64 t, -1, -1; addc.u64 d, 0, 0", 1},
                     });
+}
+
+TEST_CASE("16-bit floats") {
+  check_results(16,
+                {
+                    {"add.f16 d, 0x3c00, 0x1000", 0x3c00},  // A tie.
+                    {"add.f16 d, 0x3c01, 0x1000", 0x3c02},
+                    {"add.sat.f16 d, 0x3c00, 0x3c00", 0x3c00},
+                    {"sub.rn.bf16 d, 0x7f80, 0x7f80", 0x7fff},
+                    {"mul.f16 d, 0x0400, 0x3800", 0x0200},
+                    {"mul.f16 d, 0x7bff, 0x4000", 0x7c00},
+                    // The product is a tie, which a term far below a double's last place breaks.
+                    {"fma.rn.bf16 d, 0x3f81, 0x3fc0, 0", 0x3fc2},
+                    {"fma.rn.bf16 d, 0x3f81, 0x3fc0, 0x8001", 0x3fc1},
+                    {"fma.rn.relu.f16 d, 0xbc00, 0x3c00, 0", 0},
+                    {"max.f16 d, 0x7e00, 0xbc00", 0xbc00},
+                    {"max.NaN.f16 d, 0x7e00, 0xbc00", 0x7fff},
+                    {"min.bf16 d, 0, 0x8000", 0x8000},
+                    {"neg.bf16 d, 0x3f80", 0xbf80},
+                    {"setp.lt.bf16 p, 0xbf80, 0x8001; selp.b16 d, 1, 2, p", 1},
+                });
+  check_results(
+      32,
+      {
+          {"add.f16x2 d, 0x3c004000, 0x3c00c200", 0x4000bc00},
+          {"abs.bf16x2 d, 0xbf804000", 0x3f804000},
+          {"setp.gt.f16x2 p|q, 0x3c000000, 0x00003c00; selp.b32 t, 1, 0, p; selp.b32 d, 2, t, q",
+           2},
+          {"setp.nan.f16x2 p|q, 0x00007e00, 0; selp.b32 t, 1, 0, p; selp.b32 d, 2, t, q", 1},
+      });
+}
+
+// Runs `code` in one warp, each of whose lanes finds its number in `lane` and leaves a result in
+// `d`.
+absl::StatusOr<std::vector<uint32_t>> run_warp(std::string_view code, uint32_t threads = 32) {
+  Device device(value_of(Module::parse(fmt::format(R"({}
+    .entry test(.param .u64 results) {{
+      .shared .align 16 .b8 tiles[256];
+      .reg .b32 lane, d, s, t, u; .reg .b64 at;
+      mov.u32 lane, %laneid;
+      {};
+      ld.param.u64 at, [results]; mad.wide.u32 at, lane, 4, at; st.global.b32 [at], d;
+    }})",
+                                                   kPtxHeader, code))));
+  std::vector<uint32_t> results(threads);
+  KFUSE_RETURN_IF_ERROR(
+      device.launch("test", linear(1, threads), device.output("results", results)).status());
+  return results;
+}
+
+void check_lanes(std::string_view code, uint32_t (*expected)(uint32_t lane)) {
+  INFO(code);
+  const std::vector<uint32_t> results = value_of(run_warp(code));
+  for (uint32_t lane = 0; lane < results.size(); ++lane) CHECK(results[lane] == expected(lane));
+}
+
+TEST_CASE("masks of lanes, and reductions over them") {
+  check_lanes("mov.u32 d, %lanemask_lt", [](uint32_t lane) { return (1U << lane) - 1; });
+  check_lanes("mov.u32 d, %lanemask_ge", [](uint32_t lane) { return ~0U << lane; });
+  check_lanes("sub.s32 t, lane, 5; redux.sync.min.s32 d, t, -1", [](uint32_t) { return 0U - 5; });
+  check_lanes("sub.s32 t, lane, 5; redux.sync.min.u32 d, t, -1", [](uint32_t) { return 0U; });
+  check_lanes("and.b32 t, lane, 16; shl.b32 t, 0xffff, t; redux.sync.add.u32 d, lane, t",
+              [](uint32_t lane) { return lane < 16 ? 120U : 376U; });
+}
+
+TEST_CASE("a warp moves matrices between its registers and shared memory") {
+  // Two matrices, whose elements are numbered in the order of the registers that hold them.
+  const std::string numbered = R"(mad.lo.u32 t, lane, 0x20002, 0x10000; add.u32 u, t, 0x400040;
+    mov.u32 s, tiles; mad.lo.u32 s, lane, 16, s;)";
+  const auto stored = [&](std::string_view modifier) {
+    return fmt::format("{} stmatrix.sync.aligned.m8n8.x2{}.shared.b16 [s], {{t, u}}; bar.sync 0;",
+                       numbered, modifier);
+  };
+  const std::string second_as_words = "mad.lo.u32 s, lane, -12, s; ld.shared.b32 d, [s+128]";
+  const auto by_rows = [](uint32_t lane) { return 0x410040 + lane * 0x20002; };
+  const auto by_columns = [](uint32_t lane) {
+    return 0x480040 + (lane % 4 * 16 + lane / 4) * 0x10001;
+  };
+  check_lanes(stored("") + second_as_words, by_rows);
+  check_lanes(stored(".trans") + second_as_words, by_columns);
+  check_lanes(stored("") + "ldmatrix.sync.aligned.m8n8.x2.shared.b16 {t, d}, [s]", by_rows);
+  check_lanes(stored("") + "ldmatrix.sync.aligned.m8n8.x1.trans.b16 {d}, [s+128]", by_columns);
+
+  using enum absl::StatusCode;
+  check_error(run_warp(stored(""), 16), kFailedPrecondition, "without the whole of its warp");
+  check_error(run_warp(stored("") + "ldmatrix.sync.aligned.m8n8.x1.b16 {d}, [s+8]"),
+              kFailedPrecondition, "is misaligned");
 }
 
 TEST_CASE("floating-point instructions") {

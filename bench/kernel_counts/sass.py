@@ -1,13 +1,19 @@
 """Carries the simulator's counts of PTX lines over to the machine code that ships."""
 
+import functools
 import re
 import statistics
+import struct
 import subprocess
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+
+from bench.kernel_counts import h100
+from bench.kernel_counts.launches import Kernel
 
 _LINE = re.compile(r'//## File ".*", line (\d+)')
 _INSTRUCTION = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?([A-Z0-9_.a-z]+)\s*(.*?)\s*;")
@@ -32,21 +38,35 @@ class Instruction:
 Block = list[Instruction]
 
 
-def disassemble(ptx: Path, cubin: Path, arch: str) -> list[Block]:
-    """The basic blocks of `cubin`. It has no line table, so `ptx` is assembled again with one."""
-    ptxas = _tool("nvidia-cuda-nvcc", "ptxas")
-    nvdisasm = _tool("nvidia-cuda-nvdisasm", "nvdisasm")
-    with_lines = cubin.with_suffix(".lines.cubin")
-    subprocess.check_call(
-        [ptxas, f"-arch={arch}", "-fmad=false", "-lineinfo", ptx, "-o", with_lines]
-    )
-    shipped, listing = (
-        subprocess.check_output([nvdisasm, "-c", "--print-line-info-ptx", file], text=True)
-        for file in (cubin, with_lines)
-    )
-    if _INSTRUCTION.findall(shipped) != _INSTRUCTION.findall(listing):
-        raise RuntimeError(f"{ptxas} does not reproduce {cubin.name}: it must be NVRTC's release")
-    return parse(listing)
+@functools.lru_cache(maxsize=256)
+def disassemble(kernel: Kernel) -> list[Block]:
+    """Its basic blocks. If its cubin has no line table, the PTX is assembled again with one."""
+    with tempfile.TemporaryDirectory() as folder:
+        ptx, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
+        shipped = _sections(kernel.cubin)
+        if ".nv_debug_line_sass" in shipped:
+            cubin.write_bytes(kernel.cubin)
+        else:
+            ptx.write_text(kernel.ptx)
+            ptxas = _tool("nvidia-cuda-nvcc", "ptxas")
+            options = [f"-arch={h100.ARCH}", "-fmad=false", "-lineinfo"]
+            subprocess.check_call([ptxas, *options, ptx, "-o", cubin])
+            code = f".text.{kernel.name}"
+            if _sections(cubin.read_bytes())[code] != shipped[code]:
+                raise RuntimeError(f"{ptxas} makes other code than NVRTC: use the same release")
+        nvdisasm = _tool("nvidia-cuda-nvdisasm", "nvdisasm")
+        options = ["--print-code", "--print-line-info-ptx", "--no-dataflow"]
+        return parse(subprocess.check_output([nvdisasm, *options, cubin], text=True))
+
+
+def _sections(elf: bytes) -> dict[str, bytes]:
+    """Those of a 64-bit ELF file, by name."""
+    (table,) = struct.unpack_from("<Q", elf, 0x28)
+    entry_bytes, count, names_position = struct.unpack_from("<HHH", elf, 0x3A)
+    entries = [struct.unpack_from("<I20xQQ", elf, table + k * entry_bytes) for k in range(count)]
+    contents = [elf[start : start + size] for _, start, size in entries]
+    names = (contents[names_position][name:].partition(b"\0")[0] for name, _, _ in entries)
+    return dict(zip(map(bytes.decode, names), contents, strict=True))
 
 
 def parse(listing: str) -> list[Block]:
@@ -70,6 +90,16 @@ def parse(listing: str) -> list[Block]:
 def count_instructions(blocks: list[Block], executions: Mapping[int, float]) -> float:
     """The instructions that warps issue, given how often they ran each line of the PTX."""
     return sum(len(block) * count for block, count in _block_executions(blocks, executions))
+
+
+def uses_local_memory_in_a_loop(
+    blocks: list[Block], executions: Mapping[int, float], warps: int
+) -> bool:
+    """Whether the launch's `warps` repeat a load or a store of local memory, where spills lie."""
+    return any(
+        count >= 2 * warps and any(x.mnemonic in ("LDL", "STL") for x in block)
+        for block, count in _block_executions(blocks, executions)
+    )
 
 
 def bytes_in_flight(
@@ -136,6 +166,7 @@ def _is_padding(block: Block) -> bool:
     return all(x.mnemonic == "NOP" for x in block)
 
 
+@functools.cache
 def _tool(wheel: str, name: str) -> Path:
     for distribution in metadata.distributions(name=wheel):
         for file in distribution.files or ():

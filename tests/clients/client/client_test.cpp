@@ -129,7 +129,7 @@ TEST_CASE("a local entry that the runtime would refuse is replaced") {
   v1::Plan plan = value_of(open_plan(good));
   plan.clear_checksum();
   plan.set_outputs(0, 99);
-  entry.put(value_of(client.capabilities()).build(), seal_plan(plan));
+  entry.put(value_of(client.capabilities()).build(), seal_plan(plan), true);
   REQUIRE((entry.get(std::nullopt).value().bytes != good));
   CHECK((value_of(client.compile(tanh_request())).plan() == good));
   CHECK((entry.get(std::nullopt).value().bytes == good));

@@ -39,7 +39,7 @@ def capture(job: Job, dynamic: bool) -> list[kfuse.Graph]:
     """The graphs of one step. With `dynamic` all sizes start as symbols, else only on a change."""
     graphs: list[kfuse.Graph] = []
 
-    def keep(client: kfuse.Client, graph: kfuse.Graph, options: Any) -> kfuse.Plan:
+    def keep(client: kfuse.Client, graph: kfuse.Graph, *settings: Any) -> kfuse.Plan:
         graphs.append(graph)
         raise kfuse.Error("the graph is only captured", UNIMPLEMENTED)
 

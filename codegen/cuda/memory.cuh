@@ -115,6 +115,31 @@ __device__ inline Vector<T, kSize> load(const T* source) {
   return vector;
 }
 
+/// load_shifted: From any position, by way of the aligned vectors around it that the buffer has.
+template <int kSize, typename T>
+__device__ inline Vector<T, kSize> load_shifted(const T* buffer, Index position, Index elements) {
+  constexpr int kWidth = 16 / sizeof(T);
+  constexpr int kWords = kSize * sizeof(T) / 4;
+  const int skipped = position & (kWidth - 1);
+  unsigned words[kWords + 4];
+  for (int k = 0; k <= kSize; k += kWidth) {
+    const Index first = position - skipped + k;
+    const uint4 piece = wrapping(first) < wrapping(elements)
+                            ? __ldg(reinterpret_cast<const uint4*>(buffer + first))
+                            : uint4{};
+    memcpy(&words[k * sizeof(T) / 4], &piece, sizeof piece);
+  }
+  const int bytes = skipped * sizeof(T);
+  for (int k = 0; k < kWords + 2; ++k) words[k] = select(bytes & 8, words[k + 2], words[k]);
+  for (int k = 0; k < kWords + 1; ++k) words[k] = select(bytes & 4, words[k + 1], words[k]);
+  if constexpr (sizeof(T) < 4) {
+    for (int k = 0; k < kWords; ++k) words[k] = __funnelshift_r(words[k], words[k + 1], 8 * bytes);
+  }
+  Vector<T, kSize> vector;
+  memcpy(&vector, words, sizeof vector);
+  return vector;
+}
+
 /// store: kSize elements, kWidth at a time.
 template <int kSize, int kWidth = kSize, typename T>
 __device__ inline void store(T* target, Vector<T, kSize> vector) {

@@ -82,6 +82,17 @@ struct Moments {
     }
     *this = merge(*this, more);
   }
+  // The columns of a band have the same count, and so share its reciprocal.
+  __device__ void take(Vector<float, 1> x) {
+    if (count == 0) pivot = x[0];
+    const float distance = x[0] - pivot - offset;
+    const float shift = distance * __fdividef(1, count + 1);
+    squares = fma(distance * count, shift, squares);
+    count += 1;
+    offset += shift;
+    sum += x[0];
+  }
+
   __device__ static Moments merge(Moments a, Moments b) {
     if (a.count == 0 || b.count == 0) return a.count == 0 ? b : a;
     const float count = a.count + b.count;

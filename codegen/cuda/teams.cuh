@@ -48,6 +48,7 @@ template <int kLanesPerRow, int kRowsPerBlock>
 struct RowTeam {
   static constexpr int kLanes = kLanesPerRow;
   static constexpr int kRows = kRowsPerBlock;
+  static constexpr int kStride = 1;  // The threads from one lane to the next.
 
   __device__ static int lane() { return threadIdx.x % kLanes; }
   __device__ static int row() { return kRows == 1 ? 0 : threadIdx.x / kLanes; }
@@ -106,6 +107,7 @@ template <int kLanesPerRow, int kRowsPerBlock>
 struct ColumnTeam {
   static constexpr int kLanes = kLanesPerRow;
   static constexpr int kRows = kRowsPerBlock;
+  static constexpr int kStride = kRows;
 
   __device__ static int lane() { return threadIdx.x / kRows % kLanes; }
   __device__ static int row() { return threadIdx.x % kRows; }
@@ -122,6 +124,7 @@ struct ColumnTeam {
       value = partials[row()];
       // Merging structs takes much code, which a band would repeat for each of its rows.
 #pragma unroll(__is_class(T) ? 1 : kWarps)
+#pragma unroll(__is_class(T) ? 1 : kWarps)
       for (int k = 1; k < kWarps; ++k) value = combiner(value, partials[k * kRows + row()]);
       __syncthreads();  // The call is repeated for each row of a band.
     }
@@ -129,54 +132,54 @@ struct ColumnTeam {
   }
 };
 
-/// scan_piece: Scans kSize values a lane of a RowTeam, in place. Only a sum has a wider carry.
-template <typename Team, int kSize, typename T, typename Carry, typename Combiner>
-__device__ inline void scan_piece(T* values, Carry& carry, T identity, Combiner combiner) {
-#pragma unroll
-  for (int e = 1; e < kSize; ++e) values[e] = combiner(values[e - 1], values[e]);
-  T total = values[kSize - 1];
-  T before = identity;
-  if constexpr (Team::kLanes > 1) {
-    constexpr int kSpan = Team::kLanes < 32 ? Team::kLanes : 32;
-    const int position = Team::lane() % kSpan;
-#pragma unroll
-    for (int distance = 1; distance < kSpan; distance *= 2) {
-      const T earlier = T(__shfl_up_sync(0xffffffff, +total, distance, kSpan));
-      if (position >= distance) total = combiner(earlier, total);
+/// scan_piece: Scans a lane's kSize steps of kColumns values, in place. A sum has a wider carry.
+template <typename Team, int kSize, int kColumns, typename T, typename Carry, typename Combiner>
+__device__ inline void scan_piece(T* values, Carry* carries, T identity, Combiner combiner) {
+  constexpr int kInWarp = Team::kStride < 32 ? 32 / Team::kStride : 1;
+  constexpr int kSpan = Team::kLanes < kInWarp ? Team::kLanes : kInWarp;
+  constexpr int kWarps = Team::kLanes / kSpan;
+  constexpr int kThreads = kSpan * Team::kStride;
+  const int position = Team::lane() % kSpan;
+  T totals[kColumns];
+  T before[kColumns];
+  for (int k = kColumns; k < kSize * kColumns; ++k)
+    values[k] = combiner(values[k - kColumns], values[k]);
+  for (int e = 0; e < kColumns; ++e) {
+    T total = values[(kSize - 1) * kColumns + e];
+    before[e] = identity;
+    if constexpr (kSpan > 1) {
+      for (int distance = 1; distance < kSpan; distance *= 2) {
+        const T earlier = T(__shfl_up_sync(~0u, +total, distance * Team::kStride, kThreads));
+        if (position >= distance) total = combiner(earlier, total);
+      }
+      const T previous = T(__shfl_up_sync(~0u, +total, Team::kStride, kThreads));
+      if (position > 0) before[e] = previous;
+      total = T(__shfl_sync(~0u, +total, threadIdx.x | (kThreads - Team::kStride), kThreads));
     }
-    const T previous = T(__shfl_up_sync(0xffffffff, +total, 1, kSpan));
-    if (position > 0) before = previous;
-    total = T(__shfl_sync(0xffffffff, +total, kSpan - 1, kSpan));
+    totals[e] = total;
   }
-  if constexpr (Team::kLanes > 32) {
-    __shared__ T totals[Team::kRows][Team::kLanes / 32];
+  if constexpr (kWarps > 1) {
+    // Entry w + 1 starts as warp w's total. One thread for each column then scans those.
+    __shared__ T sums[kWarps + 1][kColumns * Team::kRows];
+    const int warp = Team::lane() / kSpan;
     __syncthreads();  // The piece before has read them.
-    if (Team::lane() % 32 == 0) totals[Team::row()][Team::lane() / 32] = total;
+    for (int e = 0; e < kColumns && position == 0; ++e)
+      sums[warp + 1][e * Team::kRows + Team::row()] = totals[e];
     __syncthreads();
-    total = identity;
-#pragma unroll
-    for (int warp = 0; warp < Team::kLanes / 32; ++warp) {
-      if (warp == Team::lane() / 32) before = combiner(total, before);
-      total = combiner(total, totals[Team::row()][warp]);
+    if (threadIdx.x < kColumns * Team::kRows) {
+      T sum = sums[0][threadIdx.x] = identity;
+      for (int w = 1; w <= kWarps; ++w) sums[w][threadIdx.x] = sum = combiner(sum, sums[w][threadIdx.x]);
+    }
+    __syncthreads();
+    for (int e = 0; e < kColumns; ++e) {
+      before[e] = combiner(sums[warp][e * Team::kRows + Team::row()], before[e]);
+      totals[e] = sums[kWarps][e * Team::kRows + Team::row()];
     }
   }
-  before = combiner(T(carry), before);
-#pragma unroll
-  for (int e = 0; e < kSize; ++e) values[e] = combiner(before, values[e]);
-  carry = sizeof(Carry) > sizeof(T) ? carry + total : combiner(T(carry), total);
-}
-
-/// scan_columns: Scans each column of one lane's vectors, in place.
-template <typename T, int kVectors, int kWidth, typename Carry, typename Combiner>
-__device__ inline void scan_columns(T (&values)[kVectors][kWidth], Vector<Carry, kWidth>& carries,
-                                    T identity, Combiner combiner) {
-#pragma unroll
-  for (int e = 0; e < kWidth; ++e) {
-    T column[kVectors];
-#pragma unroll
-    for (int c = 0; c < kVectors; ++c) column[c] = values[c][e];
-    scan_piece<RowTeam<1, 1>, kVectors>(column, carries[e], identity, combiner);
-#pragma unroll
-    for (int c = 0; c < kVectors; ++c) values[c][e] = column[c];
+  for (int e = 0; e < kColumns; ++e) {
+    Carry& carry = carries[e];
+    const T start = combiner(T(carry), before[e]);
+    for (int k = e; k < kSize * kColumns; k += kColumns) values[k] = combiner(start, values[k]);
+    carry = sizeof(Carry) > sizeof(T) ? carry + totals[e] : combiner(T(carry), totals[e]);
   }
 }

@@ -26,10 +26,11 @@ bool only_rearranges(const Graph& graph, const Node& node) {
          volume(node.type.shape) == volume(graph[node.operands[0]].type.shape);
 }
 
-// Whether it is made of coordinates and fills alone. `budget` bounds the nodes that are looked at.
+// Whether it is made of coordinates and constants alone. `budget` bounds the nodes that are looked
+// at.
 bool is_computable(const Graph& graph, const Node& node, int depth, int& budget) {
   if (--budget < 0 || depth > kMaxDepth) return false;
-  if (node.is<op::Fill, op::Index>()) return true;
+  if (node.is<op::Fill, op::Index, op::Constant>()) return true;
   return (is_plain_arithmetic(node) || only_rearranges(graph, node)) &&
          std::ranges::all_of(node.operands, [&](NodeId operand) {
            return is_computable(graph, graph[operand], depth + 1, budget);

@@ -17,7 +17,7 @@ struct TimedAccess {
 using AccessesByBuffer = std::map<int, absl::InlinedVector<TimedAccess, 2>>;
 
 bool touch_the_same_elements(const VectorCode& code, int load, int store) {
-  return code.body[load].index == code.body[store].index &&
+  return code.body[load].index == code.body[store].index && !code.placements[load].shifted_within &&
          (code.width == 1 || code.placements[load].kind == code.placements[store].kind);
 }
 

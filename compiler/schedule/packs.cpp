@@ -53,6 +53,24 @@ void pack(const Neighbours& neighbours, int64_t start, int width, std::vector<Pa
   pack(neighbours, start + half, half, packs);
 }
 
+// Joins the last two packs, if they are stores that fill a sector together.
+void pair_last(const VectorCode& code, std::vector<Pack>& packs) {
+  if (packs.size() < 2) return;
+  Pack& low = packs.end()[-2];
+  const Pack& high = packs.back();
+  const Instruction& first = code.body[low.members.front().instruction];
+  if (low.width * bytes_of(first.dtype) != kVectorBytes || high.width != low.width ||
+      code.body[high.members.front().instruction].buffer != first.buffer ||
+      code.body[high.members.front().instruction].guard != first.guard ||
+      high.index != low.index + low.width || !can_pair(first, 2 * low.width, 0, code.count)) {
+    return;
+  }
+  for (const auto& [k, element] : high.members) low.members.push_back({k, low.width + element});
+  low.width *= 2;
+  low.is_paired = true;
+  packs.pop_back();
+}
+
 }  // namespace
 
 std::vector<Pack> find_packs(const VectorCode& code, std::span<const int> instructions,
@@ -64,6 +82,7 @@ std::vector<Pack> find_packs(const VectorCode& code, std::span<const int> instru
     for (auto next = neighbours.by_offset.begin(); next != neighbours.by_offset.end();) {
       const int64_t start = floor_quotient(next->first, width) * width;
       pack(neighbours, start, width, packs);
+      pair_last(code, packs);
       next = neighbours.by_offset.lower_bound(start + width);
     }
   }

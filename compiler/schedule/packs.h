@@ -17,6 +17,7 @@ struct Pack {
   Expr index;  // Of its first element.
   int width;
   std::vector<Member> members;  // They have one buffer and one guard.
+  bool is_paired = false;       // It is then two such vectors. See Placement::is_paired.
 };
 
 // The packs of two or more accesses among the instructions, in code whose vectors have one element.

@@ -141,7 +141,7 @@ inline PartCodes one_launch(PartCode code) {
 
 // Runs the body in `count` threads, which find their numbers in the Index `vector`.
 PartCode for_each_thread(const Expr& count, int threads, code::Block body);
-// Whether every access of a pointwise part is then a whole vector, or one for all its elements.
+// Whether every access of a pointwise part is then an aligned vector, or one for all its elements.
 bool moves_whole_vectors(const Form& form);
 // The work and the code of a Pointwise schedule, for a form that is already rewritten.
 Work work_of_vectors(const Form& form, int threads, int width);

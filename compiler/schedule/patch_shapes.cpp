@@ -57,6 +57,11 @@ class ShapeFinder {
     }
     for (const Instruction& x : part_.body) cover_periods(x.index);
     offer();
+    for (size_t k = 0; k < part_.body.size(); ++k) {
+      if (part_.body[k].kind == kLoad && dependences_[k] == all_loops_of(part_))
+        cover_stretched_vector(part_.body[k]);
+    }
+    offer();
     return shapes;
   }
 
@@ -89,6 +94,19 @@ class ShapeFinder {
         if (has_variable(atom.left.variables(), loop)) grow(loop, static_cast<int>(period));
       }
     });
+  }
+
+  // A load that moves by less than an element an iteration, as in upsampling, needs more of them.
+  void cover_stretched_vector(const Instruction& load) {
+    const int vector = buffers_[load.buffer].widest_vector();
+    for (int loop = 0; loop < std::ssize(shape_); ++loop) {
+      std::array<int64_t, 64> at{};
+      at[loop] = shape_[loop];
+      const int64_t start = estimate_index(load.index, at);
+      at[loop] *= 2;
+      const int64_t covered = estimate_index(load.index, at) - start;
+      if (2 * covered == vector && covered < shape_[loop]) grow(loop, 2 * shape_[loop]);
+    }
   }
 
   // Makes the loop's factor a multiple of this one, if it can.

@@ -7,8 +7,8 @@
 
 namespace kfuse {
 
-// For each, a factor for every loop, within what unroll() can do and NVRTC compiles quickly. None
-// for a part that cannot be unrolled.
+// From the smallest: for each, a factor for every loop, within what unroll() can do and NVRTC
+// compiles quickly. None for a part that cannot be unrolled.
 std::vector<PatchShape> find_patch_shapes(const Form& form);
 
 }  // namespace kfuse

@@ -48,6 +48,7 @@ Proposals propose_patches(const Form& form, const Setting& setting) {
   Proposals proposals;
   for (PatchShape& shape : find_patch_shapes(form))
     proposals.emplace_back(Patches{setting.threads, std::move(shape)});
+  std::ranges::reverse(proposals);
   return proposals;
 }
 
@@ -58,7 +59,8 @@ Works work_of(const Patches& schedule, const Form& form, const Setting&) {
   std::vector<int> instructions = unrolled.sweep.along;
   for (const Pack& pack : unrolled.packs) {
     packed.body[pack.members.front().instruction].index = pack.index;
-    packed.placements[pack.members.front().instruction] = {Placement::kContiguous, pack.width};
+    packed.placements[pack.members.front().instruction] = {.kind = Placement::kContiguous,
+                                                           .width = pack.width};
     leave_out(std::span(pack.members).subspan(1), instructions);
   }
   const int64_t patches = likely(unrolled.form.flat().row_length);

@@ -31,7 +31,7 @@ bool moves_whole_vectors(const Form& form) {
   const VectorCode& code = form.cut({fitting_width(flat, preferred_width(flat))}).vectors;
   for (int k = 0; k < std::ssize(code.body); ++k) {
     if (code.body[k].accesses_memory() && code.placements[k].kind != Placement::kPerVector &&
-        flat.varies[k] && !code.is_vectorized(k)) {
+        flat.varies[k] && (!code.is_vectorized(k) || code.placements[k].shifted_within)) {
       return false;
     }
   }

@@ -1,4 +1,5 @@
 // The schedule of rows that are scanned.
+#include "compiler/schedule/limits.h"
 #include "compiler/schedule/team_counter.h"
 #include "compiler/schedule/team_writer.h"
 #include "compiler/schedule/teams.h"
@@ -15,7 +16,12 @@ using enum Instruction::Kind;
 // A column is scanned by one thread, so that a warp reads neighbouring ones.
 ScannedRows scan_whole_rows(const Form& form, const Setting& setting) {
   if (!suits_columns(form.flat())) {
-    const Cut cut = cut_rows(form, setting);
+    Cut cut = cut_rows(form, setting);
+    // Nothing is in flight while a block waits at a step's barriers, so a step is made long.
+    if (setting.lengths.typical >= 4 * kMaxLanes * cut.width &&
+        cut.width * form.sweeps(true).words < kPreferredLaneElements / 2) {
+      cut.width = dividing_width(form.flat().row_length, 2 * cut.width);
+    }
     return {row_team(power_of_two_for(setting.lengths.typical / cut.width, 1, kMaxLanes), setting),
             cut};
   }
@@ -25,6 +31,20 @@ ScannedRows scan_whole_rows(const Form& form, const Setting& setting) {
       {1, setting.threads, true},
       cut,
       static_cast<int>(std::bit_floor<unsigned>(std::clamp(kPreferredLaneElements / words, 1, 4)))};
+}
+
+// Too few columns to fill the GPU with a thread each get teams, in blocks two sectors wide.
+std::optional<ScannedRows> share_columns(ScannedRows rows, const Form& form,
+                                         const Setting& setting) {
+  const FlatPart& flat = form.flat();
+  const int band_bytes = rows.cut.width * bytes_of(flat.body[flat.leader].dtype);
+  const int teams = std::clamp(2 * kSectorBytes / band_bytes, 1, kWarpSize);
+  const int warps = kSharedBytesPerReduction / (teams * rows.cut.width * sizeof(double)) - 1;
+  const int threads = std::min<int>(kMaxLanes, std::bit_floor<unsigned>(warps) * kWarpSize);
+  const int lanes = power_of_two_for(setting.lengths.typical / rows.in_flight, 1, threads / teams);
+  if (!setting.owns_launch || lanes * teams < setting.threads) return std::nullopt;
+  rows.team = {lanes, teams, true};
+  return rows;
 }
 
 // What the first launch of a split row runs: only the scans, which are all in one sweep.
@@ -54,7 +74,7 @@ class ScanWriter {
                .cut = schedule.cut,
                .held = schedule.in_flight,
                .blocks_per_row = schedule.pieces,
-               .takes_stretches = true},
+               .holds_neighbours = true},
               pointers) {
     for (const Sweep& sweep : team_.sweeps().list)
       std::ranges::copy(team_.all(kScan, sweep), std::back_inserter(scans_));
@@ -121,22 +141,20 @@ class ScanWriter {
 
   Block one_step(std::span<const Sweep> sweeps) const {
     const int width = schedule_.cut.width;
+    const int held = schedule_.in_flight;
+    const bool is_band = team_.code().is_columnwise;
+    const Expression scan =
+        Expression("scan_piece").of("Team", is_band ? held : held * width, is_band ? width : 1);
+    const Expression first = Expression("first") + Expression("Team::lane")() * held;
     Block block;
     for (const Sweep& sweep : sweeps) {
-      block += sequence(
-          code::Comment{}, team_.begin(sweep),
-          team_.sweep_held(sweep, Expression("first") + Expression("Team::lane")(), false));
+      block += sequence(code::Comment{}, team_.begin(sweep), team_.sweep_held(sweep, first, false));
       for (const int k : team_.all(kScan, sweep)) {
         const Expression values = numbered("v", k);
         const Expression carry = numbered("carry", k);
-        // One lane's vectors follow each other, as the elements of one vector of a row do.
-        const Expression call = team_.code().is_columnwise ? Expression("scan_columns")
-                                : schedule_.team.is_interleaved
-                                    ? Expression("scan_piece").of("Team", schedule_.in_flight)
-                                    : Expression("scan_piece").of("Team", width);
-        const bool is_nested = !schedule_.team.is_interleaved && width > 1;
-        block += code::Effect{
-            call(is_nested ? values[0] : values, carry, team_.identity(k), team_.combiner(k))};
+        block += code::Effect{scan(width > 1 ? values[0] : values,
+                                   code::address_of(is_band ? carry[0] : carry), team_.identity(k),
+                                   team_.combiner(k))};
       }
     }
     return block;
@@ -181,6 +199,9 @@ Proposals propose_scanned(const Form& form, const Setting& setting) {
   if (form.part().loops.reduced == 0 || !form.flat().has(kScan)) return {};
   ScannedRows rows = scan_whole_rows(form, setting);
   Proposals proposals = {rows};
+  if (rows.team.is_interleaved) {
+    if (const auto shared = share_columns(rows, form, setting)) proposals.emplace_back(*shared);
+  }
   if (setting.wants_near_ties && rows.team.lanes > kWarpSize)
     proposals.emplace_back(ScannedRows{row_team(rows.team.lanes / 2, setting), rows.cut});
   // A scan of a scan would need another launch.

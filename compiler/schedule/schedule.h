@@ -99,8 +99,7 @@ struct StreamedRows {
   int spread = 1;
 };
 
-// A team takes a few vectors through all the sweeps, and then the next few, with a carry. A column
-// has one lane.
+// A team takes a few vectors through all the sweeps, and then the next few, with a carry.
 struct ScannedRows {
   Team team;
   Cut cut;

@@ -9,10 +9,11 @@
 namespace kfuse {
 namespace {
 
-// Enough loads to cover their latency, in the registers that the accumulators leave.
+// Enough loads to cover their latency. Many accumulators leave room for few warps, so those need
+// their loads no less.
 int vectors_in_flight(const Form& form, Cut cut) {
-  const int vectors =
-      words_for_loads(form.flat(), cut) / (cut.width * std::max(form.sweeps(false).words, 1));
+  const int words = std::max(words_for_loads(form.flat(), cut), 32);
+  const int vectors = words / (cut.width * std::max(form.sweeps(false).words, 1));
   return vectors >= 4 ? 4 : vectors >= 2 ? 2 : 1;
 }
 
@@ -76,10 +77,11 @@ void propose_splits(StreamedRows rows, const Form& form, const Setting& setting,
   const int pieces = count_pieces(rows.team, rows.cut, form, setting);
   const std::vector<Sweep>& sweeps = form.sweeps(false).list;
   const bool streams_again = sweeps.size() > 2 || !sweeps.back().along.empty();
-  // Every piece of a later sweep then reads the results of all, which must stay little beside the
-  // row.
-  const auto few =
-      static_cast<int>(std::min<double>(pieces, std::sqrt(setting.lengths.typical) / 8));
+  // Every piece of a later sweep then reads the results of all, which must stay under a quarter of
+  // its own elements.
+  const double most_squared =
+      static_cast<double>(setting.lengths.typical) / (4 * kMostAccumulatorWords * rows.spread);
+  const auto few = static_cast<int>(std::min<double>(pieces, std::sqrt(most_squared)));
   rows.pieces = streams_again ? few : pieces;
   if (rows.pieces > 1 && (streams_again || !rows.team.is_interleaved)) proposals.emplace_back(rows);
   if (pieces < 2 || !rows.team.is_interleaved) return;

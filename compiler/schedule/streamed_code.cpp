@@ -12,8 +12,9 @@ using code::Block;
 using code::Expression;
 using code::sequence;
 
-// A lane adds up so many vectors apart, before it adds them to its accumulator.
-constexpr int kRunVectors = 32;
+// A lane adds up so many vectors apart, before it adds them to its accumulator. A band's vector has
+// only one term for each.
+int run_vectors(Cut cut) { return cut.kind == Cut::Kind::kAcross ? 256 : 32; }
 
 // The scratch buffers of one reduction of a split row.
 struct Partials {
@@ -74,8 +75,8 @@ class StreamWriter {
  private:
   PartCode finish(Block body, std::span<const Sweep> sweeps) const {
     PartCode part = team_.part(std::move(body), sweeps);
-    part.extents.push_back(team_.code().count +
-                           (kRunVectors + 1) * schedule_.team.lanes * blocks_per_row_);
+    part.extents.push_back(team_.code().count + (run_vectors(schedule_.cut) + 1) *
+                                                    schedule_.team.lanes * blocks_per_row_);
     if (schedule_.pieces > 1)
       part.extents.push_back(team_.row_count() * schedule_.pieces * schedule_.cut.width);
     for (const int load : schedule_.stashed) part.dynamic_shared_bytes += room_for(load);
@@ -88,7 +89,16 @@ class StreamWriter {
   }
 
   Block stream(const Sweep& sweep) {
-    const Expression run_length = Expression(kRunVectors) * "lanes";
+    const int run = run_vectors(schedule_.cut);
+    const bool is_one_run =
+        team_.accumulating(sweep).empty() ||
+        team_.code().count.range().max <= int64_t{run} * schedule_.team.lanes * blocks_per_row_;
+    Block vectors = is_one_run ? batches(sweep, "lane", "vectors", "accumulator")
+                               : in_runs(sweep, Expression(run) * "lanes");
+    return sequence(std::move(vectors), team_.sweep_edges(sweep));
+  }
+
+  Block in_runs(const Sweep& sweep, const Expression& run_length) {
     Block run = sequence(code::constant(
         "Index", "end",
         Expression("minimum").of("Index")(Expression("start") + run_length, "vectors")));
@@ -99,26 +109,27 @@ class StreamWriter {
       accumulation +=
           Assignment{accumulator, team_.combined(k, accumulator, team_.of_row("partial", k))};
     }
+    run += batches(sweep, "start", "end", "partial");
+    run += team_.for_each_row(std::move(accumulation));
+    return sequence(
+        code::Comment{"In runs that are summed apart, so that rounding errors grow slowly."},
+        code::Loop{"Index", "start", "lane", Expression("start") < "vectors", run_length,
+                   std::move(run)});
+  }
+
+  // The loop over a lane's vectors, of which it loads several at a time.
+  Block batches(const Sweep& sweep, const Expression& begin, const Expression& end,
+                std::string_view accumulators) {
     const VectorWriter& vectors = team_.vectors();
     Block batch = sequence(vectors.declarations(sweep.along),
                            team_.for_each_held("first", false, vectors.loads(sweep.along)));
     Block computations = stash(sweep);
     computations += vectors.computations(
-        sweep.along, [](int k) -> Expression { return numbered("partial", k); });
+        sweep.along, [&](int k) -> Expression { return numbered(accumulators, k); });
     batch += team_.for_each_held("first", false, std::move(computations));
-    run += code::Loop{"Index",
-                      "first",
-                      "start",
-                      Expression("first") < "end",
-                      Expression(schedule_.in_flight) * "lanes",
-                      std::move(batch),
-                      code::Loop::Unrolling::kNone};
-    run += team_.for_each_row(std::move(accumulation));
-    return sequence(
-        code::Comment{"In runs that are summed apart, so that rounding errors grow slowly."},
-        code::Loop{"Index", "start", "lane", Expression("start") < "vectors", run_length,
-                   std::move(run)},
-        team_.sweep_edges(sweep));
+    return sequence(code::Loop{"Index", "first", begin, Expression("first") < end,
+                               Expression(schedule_.in_flight) * "lanes", std::move(batch),
+                               code::Loop::Unrolling::kNone});
   }
 
   // Leaves in shared memory what this sweep is the first to load, where the later ones then find

@@ -1,5 +1,7 @@
 #include "compiler/schedule/team_writer.h"
 
+#include "compiler/schedule/teams.h"
+
 namespace kfuse {
 
 using code::Assignment;
@@ -25,7 +27,8 @@ TeamWriter::TeamWriter(const Form& form, const Options& options, const Pointers&
       sweeps_(form.sweeps(options.may_keep)),
       row_count_(bands_of(form.flat(), options.cut)),
       vectors_(rows_.vectors, sweeps_, pointers,
-               {.held = options.held, .takes_whole_rows = options.team.lanes == 1}) {
+               {.held = options.held,
+                .may_pair_stores = options.team.lanes > 1 && !options.team.is_interleaved}) {
   if (!rows_.rest) return;
   const std::optional<int> held = options.may_keep ? std::optional(1) : std::nullopt;
   edges_.emplace(*rows_.rest, sweeps_, pointers, VectorWriter::Options{held, "_edge"});
@@ -70,7 +73,7 @@ PartCode TeamWriter::part_of_teams(Block body, std::span<const Sweep> sweeps) co
         is_interleaved ? Expression("udiv")("block", code::index(ceil_div(row_count_, rows)))
                        : Expression("block") % blocks;
     lane = piece * all_lanes + lane;
-    if (!options_.takes_stretches) all_lanes = Expression(blocks) * all_lanes;
+    all_lanes = Expression(blocks) * all_lanes;
   }
   return {.body = sequence(
               code::TypeAlias{"Team", team},
@@ -175,10 +178,10 @@ Block TeamWriter::define(int k, Block setup, Expression value) const {
 Block TeamWriter::for_each_held(const Expression& first, bool is_full, Block body) const {
   if (body.empty()) return body;
   if (!is_full) body = code::only_where({Expression("vector") < "vectors"}, std::move(body));
+  const Expression offset = options_.holds_neighbours ? "c" : Expression("c") * "lanes";
   return code::unrolled(
       "c", options_.held,
-      sequence(code::constant("Index", "vector", Expression("c") * "lanes" + first),
-               std::move(body)));
+      sequence(code::constant("Index", "vector", offset + first), std::move(body)));
 }
 
 bool TeamWriter::holds_whole_rows() const {
@@ -263,7 +266,7 @@ int accumulator_words(const Instruction& reduction) {
     case Accumulation::kCombined: return 1;
     case Accumulation::kExponentials: return 2;
     case Accumulation::kPlainMean: return 3;
-    case Accumulation::kMean: return 5;
+    case Accumulation::kMean: return kMostAccumulatorWords;
     case Accumulation::kSquares: return 0;
   }
   return 1;

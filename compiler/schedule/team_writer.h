@@ -19,8 +19,8 @@ class TeamWriter {
     bool may_keep = true;    // See plan_sweeps().
     int blocks_per_row = 1;  // The team has lanes in each.
     bool is_cluster = false;
-    // Each of those blocks takes a stretch of the row, rather than every so many vectors.
-    bool takes_stretches = false;
+    // A lane's held vectors follow each other. Otherwise they are every so many.
+    bool holds_neighbours = false;
   };
 
   TeamWriter(const Form& form, const Options& options, const Pointers& pointers);

@@ -10,6 +10,9 @@ inline constexpr int kMaxLanes = 512;
 // A lane holds about this many elements while there is the choice of more lanes.
 inline constexpr int kPreferredLaneElements = 32;
 
+// The largest accumulator, that of a mean and a variance.
+inline constexpr int kMostAccumulatorWords = 5;
+
 // Whether neighbouring threads should take neighbouring rows. With few rows, most of such a warp
 // would have none.
 inline bool suits_columns(const FlatPart& flat) {

@@ -19,7 +19,7 @@ class TileWriter {
         sweeps_(transposing.sweeps(false)),
         pointers_(pointers),
         across_(transposing.cut({tiles.width, Cut::Kind::kAcross}).vectors, sweeps_, pointers, {}),
-        along_(transposing.cut({tiles.width}).vectors, sweeps_, pointers, {}) {}
+        along_(transposing.cut({tiles.width}).vectors, sweeps_, pointers, {.held = held()}) {}
 
   PartCode run() && {
     Block body = find_tile();
@@ -41,7 +41,14 @@ class TileWriter {
       }
     }
     if (!loads.empty()) body += sequence(across_rows(std::move(loads)), code::Barrier::kBlock);
-    body += with_reductions(along_rows(along_.whole_sweep(sweeps_.list.front())));
+    // All the loads come first, so that they are in flight together.
+    const Sweep& sweep = sweeps_.list.front();
+    const auto with_row = [&](Block rest) {
+      if (rest.empty()) return rest;
+      return along_rows(sequence(along_.once_a_row(sweep.before, {}), std::move(rest)));
+    };
+    body += sequence(along_.declarations(sweep.along), with_row(along_.loads(sweep.along)));
+    body += with_reductions(with_row(along_.computations(sweep.along)));
     if (!stores.empty()) body += sequence(code::Barrier::kBlock, across_rows(std::move(stores)));
     return {.body = std::move(body),
             .threads = tiles_.threads,
@@ -104,12 +111,13 @@ class TileWriter {
   }
 
   int slots() const { return side_of(tiles_) * side_of(tiles_) / tiles_.width; }
+  int held() const { return std::max(slots() / tiles_.threads, 1); }
 
   // Runs the body for each vector of the tile. `minor` counts the vectors of one line of it, and
   // `major` the lines.
   Block for_each_slot(const char* minor, const char* major, Block body) const {
     return code::unrolled(
-        "c", std::max(slots() / tiles_.threads, 1),
+        "c", held(),
         sequence(constant("int", "slot", Expression("c") * tiles_.threads + "threadIdx.x"),
                  constant("int", minor, Expression("slot") % "vectors_a_side"),
                  constant("int", major, Expression("slot") / "vectors_a_side"), std::move(body)));

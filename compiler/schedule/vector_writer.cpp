@@ -167,7 +167,7 @@ void VectorWriter::add_store(int k, const Condition& is_writer, ElementLoop& loo
     loop.body += Assignment{found->second, stored};
   } else if (is_contiguous(k)) {
     const std::string whole = numbered("y", k);
-    const bool is_paired = code_.placements[k].is_paired && !options_.takes_whole_rows;
+    const bool is_paired = code_.placements[k].is_paired && options_.may_pair_stores;
     const Expression store = x.combines() ? "atomic_add_vector"
                              : is_paired  ? "store_in_pairs"
                                           : mover("store", code_.placements[k].width);
@@ -211,12 +211,18 @@ Block VectorWriter::store_pack(const Pack& pack) const {
       code::sequence(code::variable(Expression("Vector").of(type(first), pack.width), name));
   for (const auto& [k, element] : pack.members)
     block += Assignment{Expression(name)[element], value(at(k).operands[0])};
-  block += code::Effect{Expression("store").of(pack.width)(code::address_of(element(first)), name)};
+  const Expression store = pack.is_paired ? "store_in_pairs" : Expression("store").of(pack.width);
+  block += code::Effect{store(code::address_of(element(first)), name)};
   return code::only_where(condition_of(first), std::move(block));
 }
 
 Expression VectorWriter::hoisted_expression(int k) const {
   if (!is_contiguous(k) || replaced_.contains(k)) return expression(k);
+  if (const std::optional<Expr>& elements = code_.placements[k].shifted_within) {
+    const Expression load = Expression("load_shifted").of(code_.width);
+    return guarded(k, load(pointers_.to(at(k).buffer, false), index(at(k).index), index(*elements)),
+                   hoisted_type(k));
+  }
   return guarded(k, mover("load", code_.placements[k].width)(code::address_of(element(k))),
                  hoisted_type(k));
 }

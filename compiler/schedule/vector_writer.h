@@ -27,8 +27,8 @@ class VectorWriter {
     std::optional<int> held;
     std::string_view suffix;  // Ends the names of those vectors.
     bool is_atomic = false;   // Other threads may update the elements that its scatter does.
-    // Otherwise neighbouring threads take neighbouring vectors.
-    bool takes_whole_rows = false;
+    // Whether neighbouring threads take neighbouring vectors.
+    bool may_pair_stores = true;
   };
   // Gives the accumulator of the reduction with this number.
   using Accumulators = absl::FunctionRef<code::Expression(int)>;

@@ -76,32 +76,52 @@ class Vectorizer {
     if (!x.accesses_memory()) return {};
     if (x.kind == Kind::kLoad && !differs_.back()) return {Placement::kPerVector};
     const Expr first = x.index - element_;
-    if (stretch_.width == 1 ||
-        uses_element(first.variables() | variables_of(x.guard), operands_but_stored(x))) {
-      return {};
+    if (stretch_.width == 1 || uses_element(first.variables(), operands_but_stored(x))) return {};
+    const bool has_one_guard = !has_variable(variables_of(x.guard), kElementVariable);
+    const int aligned = aligned_width(x, first);
+    const int widest = kVectorBytes / bytes_of(x.dtype);
+    // Two halves take no more instructions than a shift does.
+    if (can_shift(x) && (!has_one_guard || 2 * aligned < widest)) {
+      x.index = first;
+      x.guard = for_any_element(x.guard);
+      return {.kind = Placement::kContiguous,
+              .width = widest,
+              .shifted_within = buffers_[x.buffer].elements};
     }
+    if (!has_one_guard) return {};
     x.index = first;
+    return {Placement::kContiguous, aligned, false,
+            aligned < stretch_.width && aligned == widest && !code_.is_columnwise &&
+                can_pair(x, stretch_.width, row_, stretch_.count)};
+  }
+
+  int aligned_width(const Instruction& x, const Expr& first) const {
     const Expr offset =
         has_variable(first.variables(), kHeadVariable)
             ? substitute(first, std::array{row_, stretch_.vector, element_, stretch_.aligning_head})
             : first;
     int aligned = std::min(stretch_.width, alignment_of(x, buffers_) / bytes_of(x.dtype));
     while (!exact_div(offset, aligned)) aligned /= 2;
-    const bool takes_several =
-        aligned < stretch_.width && aligned * bytes_of(x.dtype) == kVectorBytes;
-    return {Placement::kContiguous, aligned, false, takes_several && can_pair(x)};
+    return aligned;
   }
 
-  bool can_pair(const Instruction& x) const {
-    const std::optional<Expr> pairs = exact_div(stretch_.count, 2);
-    if (x.kind != Kind::kStore || x.is_scatter() || !x.guard.empty() || code_.is_columnwise ||
-        !pairs)
-      return false;
-    const Expr even = Expr::variable(kVectorVariable, *pairs) * 2;
-    const auto index_at = [&](const Expr& vector) {
-      return substitute(x.index, std::array{row_, vector});
-    };
-    return index_at(even + 1) - index_at(even) == stretch_.width;
+  bool can_shift(const Instruction& x) const {
+    const int bytes = bytes_of(x.dtype);
+    return x.kind == Kind::kLoad && x.buffer < std::ssize(buffers_) &&
+           stretch_.width * bytes >= kVectorBytes &&
+           buffers_[x.buffer].widest_whole_vector() * bytes == kVectorBytes;
+  }
+
+  // A guard that holds wherever this one does for some element of the vector.
+  Guard for_any_element(const Guard& guard) const {
+    Guard loose;
+    for (const Expr& condition : guard) {
+      for (const Expr& at_best :
+           {condition, condition + element_, condition - element_ + (stretch_.width - 1)}) {
+        if (!has_variable(at_best.variables(), kElementVariable)) loose.push_back(at_best);
+      }
+    }
+    return loose;
   }
 
   // What is done once a vector needs its subscripts first.
@@ -172,6 +192,19 @@ CutRows vectorize(const FlatPart& flat, std::span<const KernelBuffer> buffers, C
   if (const Expr left_over = mod(flat.row_length, cut.width); left_over != 0)
     rows.rest = run(uniform_stretch(1, left_over, count * cut.width));
   return rows;
+}
+
+bool can_pair(const Instruction& access, int width, const Expr& row, const Expr& count) {
+  const std::optional<Expr> pairs = exact_div(count, 2);
+  if (access.kind != Instruction::Kind::kStore || access.is_scatter() || !access.guard.empty() ||
+      !pairs) {
+    return false;
+  }
+  const Expr even = Expr::variable(kVectorVariable, *pairs) * 2;
+  const auto index_at = [&](const Expr& vector) {
+    return substitute(access.index, std::array{row, vector});
+  };
+  return index_at(even + 1) - index_at(even) == width;
 }
 
 bool can_peel(const FlatPart& flat, std::span<const KernelBuffer> buffers) {

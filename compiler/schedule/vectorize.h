@@ -24,6 +24,9 @@ struct Placement {
   // For a store of several instructions: an even vector and the next lie side by side, so the
   // neighbouring threads that have them can fill each sector at once.
   bool is_paired = false;
+  // For a load that is misaligned, or whose guard differs between its elements: the size of its
+  // buffer. It takes the aligned vectors around it that lie in there, and *shifts* them into place.
+  std::optional<Expr> shifted_within;
 };
 
 // A stretch of each row, cut into equal vectors.
@@ -52,6 +55,10 @@ struct CutRows {
 
 // The width of a cut across the rows divides their number. A buffer past `buffers` is scratch.
 CutRows vectorize(const FlatPart& flat, std::span<const KernelBuffer> buffers, Cut cut);
+
+// Whether it stores `width` elements for each of a row's `count` vectors, and those of an even
+// vector and of the next lie side by side.
+bool can_pair(const Instruction& access, int width, const Expr& row, const Expr& count);
 
 // Whether the largest tensor is contiguous along the row, and its alignment is known.
 bool can_peel(const FlatPart& flat, std::span<const KernelBuffer> buffers);

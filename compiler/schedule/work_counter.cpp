@@ -13,6 +13,8 @@ using enum Instruction::Kind;
 constexpr int kSampledWarps = 8;
 // What a thread needs for addresses, counters and temporaries.
 constexpr int kBaseRegisters = 24;
+// What it takes to move the words of one load into place.
+constexpr int kShiftInstructions = 8;
 
 struct Thread {
   int64_t row;
@@ -46,6 +48,8 @@ std::vector<SampledWarp> sample_warps(const Walk& walk, double down, double acro
 // How many times an instruction runs for one vector.
 int repeats_of(const VectorCode& code, int k) {
   const Placement& placement = code.placements[k];
+  if (placement.shifted_within && !exact_div(code.body[k].index, placement.width))
+    return code.width / placement.width + 1;
   if (placement.kind == Placement::kContiguous) return std::max(code.width / placement.width, 1);
   const bool runs_once =
       placement.kind == Placement::kPerVector || (placement.is_per_row && !code.is_columnwise);
@@ -95,6 +99,9 @@ class AddressSampler {
           guess(subscript);
         if (!std::ranges::all_of(x.guard, holds)) continue;
         const int64_t position = likely_index(x.index, variables_) + (is_contiguous ? element : 0);
+        if (placement.shifted_within &&
+            (position < 0 || position >= likely(*placement.shifted_within)))
+          continue;
         sectors.push_back(position / (kSectorBytes / bytes_of(x.dtype)));
       }
       touches.accesses += static_cast<double>(sectors.size());
@@ -191,6 +198,8 @@ void WorkCounter::add_walk(const CutRows& rows, const VectorCode& code,
     const Instruction& x = code.body[k];
     const int repeats = repeats_of(code, k);
     work_.instructions += down * across * kWarpSize * repeats * cost_of(x);
+    if (code.placements[k].shifted_within)
+      work_.instructions += down * across * kWarpSize * repeats * kShiftInstructions;
     if (!x.accesses_memory()) continue;
     const auto [accesses, sectors] = sampler.touches(k);
     // An update that combines both reads and writes.

@@ -48,7 +48,8 @@ const std::vector<Example> kExamples = {
     {"a total of a transpose",
      [](Builder& b) {
        const Value x = b.input({kF32, {256, 256}});
-       return sum(x * transpose(b.input({kF32, {256, 256}}), Ints{1, 0}), {0, 1});
+       const Value error = x - transpose(b.input({kF32, {256, 256}}), Ints{1, 0});
+       return sum(error * error, {0, 1});
      },
      0.02},
     {"rows in short runs", [](Builder& b) { return sum(b.input({kF32, {4096, 16, 6}}), {0, 2}); },

@@ -252,10 +252,13 @@ class StepDrawer {
   // Along the last axis, and then in stretches of that.
   Value centred_in_groups(Value x) {
     const int length = choices_.pick({2, 4, 8, 32});
-    const std::optional<Expr> groups = exact_div(x.size(-1), length);
-    if (!groups) return x;
+    if (!exact_div(x.size(-1), 2 * length)) {
+      Shape counts(x.rank(), 1);
+      counts.back() = 2 * length;
+      x = tiled(x, counts);
+    }
     Shape shape = x.shape();
-    shape.back() = *groups;
+    shape.back() = floor_div(shape.back(), length);
     shape.push_back(length);
     const Value y = reshape(x - reduce(kMax, x, Ints{-1}, true), shape);
     return reshape(y - reduce(choices_.pick({kMin, kAdd}), y, Ints{-1}, true), x.shape());

@@ -50,7 +50,7 @@ class StatementPrinter {
   }
 
   void print(const code::Loop& x, std::string& text) const {
-    constexpr std::array kPragmas = {"", "#pragma unroll", "#pragma unroll 1"};
+    constexpr std::array kPragmas = {"", "#pragma unroll", "#pragma unroll 1", "#pragma unroll 8"};
     const std::string step = spell_(x.step);
     text += fill_template("loop", {{"pragma", kPragmas[static_cast<int>(x.unrolling)]},
                                    {"type", spell_(x.type)},

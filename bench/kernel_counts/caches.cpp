@@ -50,12 +50,20 @@ void Caches::access(const sim::WarpTransfer& transfer) {
   const bool is_indirect = settings_.indirect_lines.contains(transfer.line);
   int64_t& clock = clocks_[{transfer.block, transfer.warp}];
   const Use use{transfer.block, transfer.warp, clock};
+  const uint64_t passed = reads != nullptr ? reads->l2_sectors : 0;
   for (const auto& [number, bytes] : touches) {
-    Sector unseen;
-    Sector& sector = is_indirect ? unseen : sectors_[number];
+    Sector& sector = sectors_[number];
+    // Only the warp that has just read a part of it can be known to have the same index.
+    const bool reads_on = !transfer.writes && sector.last_use.block == use.block &&
+                          sector.last_use.warp == use.warp && (sector.read & bytes) == 0;
+    if (is_indirect && !reads_on) sector = {};
     clock += age(sector, use);
     if (reads != nullptr) read(sector, bytes, is_vector, *reads);
     if (writes != nullptr) write(sector, bytes, is_vector, *writes);
+  }
+  if (reads != nullptr) {
+    loaded_[{transfer.line, std::string(transfer.buffer)}] +=
+        kSectorBytes * (reads->l2_sectors - passed);
   }
 }
 

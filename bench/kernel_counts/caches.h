@@ -37,6 +37,9 @@ struct Flow {
 // By the buffer's name, and whether it is written.
 using Flows = std::map<std::pair<std::string, bool>, Flow>;
 
+// By PTX line and buffer: the bytes of the sectors that the line's loads bring into the L1 cache.
+using LoadedBytes = std::map<std::pair<uint32_t, std::string>, uint64_t>;
+
 class Caches {
  public:
   struct Settings {
@@ -46,12 +49,12 @@ class Caches {
     // Whatever the clocks say, a sector is gone once so many bytes have come in after its last use.
     uint64_t l2_capacity = 0;
     // The PTX lines whose addresses depend on data. No two indices are taken to be equal, so what
-    // these access is in no cache.
+    // these access is in no cache, unless it is the rest of a sector that their warp has begun.
     absl::flat_hash_set<uint32_t> indirect_lines;
   };
 
-  // They start empty.
-  explicit Caches(const Settings& settings) : settings_(settings) {}
+  // They start empty, and add to `loaded`.
+  Caches(const Settings& settings, LoadedBytes& loaded) : settings_(settings), loaded_(loaded) {}
 
   void access(const sim::WarpTransfer& transfer);
 
@@ -92,6 +95,7 @@ class Caches {
   static void write(Sector& sector, ByteMask bytes, bool is_vector, Flow& flow);
 
   const Settings& settings_;
+  LoadedBytes& loaded_;
   absl::flat_hash_map<uint64_t, Sector> sectors_;
   absl::flat_hash_map<std::pair<uint64_t, uint32_t>, int64_t> clocks_;  // By block and warp.
   Intake intake_;

@@ -99,17 +99,11 @@ absl::StatusOr<std::vector<uint64_t>> make_arguments(const Json& request, sim::M
 Json sum_profiles(std::span<const sim::Profile> profiles) {
   sim::Counters counters;
   std::map<uint32_t, uint64_t> executions;
-  std::map<std::pair<uint32_t, std::string>, uint64_t> loaded;
   for (const sim::Profile& profile : profiles) {
     counters += profile.counters;
     for (const auto& [line, count] : profile.warp_executions) executions[line] += count;
-    for (const auto& [site, bytes] : profile.accesses) {
-      if (!site.writes) loaded[{site.line, site.buffer}] += bytes.all;
-    }
   }
-  return {{"bank_conflicts", counters.bank_conflicts},
-          {"warp_executions", executions},
-          {"loaded_bytes", loaded}};
+  return {{"bank_conflicts", counters.bank_conflicts}, {"warp_executions", executions}};
 }
 
 absl::StatusOr<Json> sample_launch(const Json& request) {
@@ -132,10 +126,11 @@ absl::StatusOr<Json> sample_launch(const Json& request) {
 
   std::vector<sim::Profile> profiles;
   std::vector<Flows> runs;
+  LoadedBytes loaded;
   std::optional<Caches> caches;
   for (const Json& run : request.at("runs")) {
     const sim::BlockRange blocks{run.at(0), run.at(1)};
-    if (!caches || request.at("runs_start_cold")) caches.emplace(settings);
+    if (!caches || request.at("runs_start_cold")) caches.emplace(settings, loaded);
     const sim::LaunchOptions options{.only_blocks = blocks,
                                      .checks_shared_memory = request.at("checks_shared_memory"),
                                      .profiles = &profiles,
@@ -145,6 +140,7 @@ absl::StatusOr<Json> sample_launch(const Json& request) {
   }
   Json report = sum_profiles(profiles);
   report["runs"] = runs;
+  report["loaded_bytes"] = loaded;
   return report;
 }
 

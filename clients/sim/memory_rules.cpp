@@ -94,6 +94,13 @@ void decode_store(Decoder& decoder) {
       pointer;
 }
 
+// Only a hint, which no address can make fail.
+void decode_prefetch(Decoder& decoder) {
+  if (!decoder.take("global") || !decoder.take("L2")) return decoder.refuse();
+  decoder.pointer();
+  decoder.emit([](Warp&, const Instruction&, Mask) {}, {});
+}
+
 // What an atomic leaves in memory. The values are extended to 64 bits.
 using Update = uint64_t (*)(uint64_t old, uint64_t a, uint64_t b, Mode mode);
 
@@ -241,13 +248,10 @@ void decode_map_address(Decoder& decoder) {
 }
 
 constexpr Rule kMemoryRules[] = {
-    {"ld", decode_load},
-    {"ldu", decode_load},
-    {"st", decode_store},
-    {"atom", decode_atomic},
-    {"red", decode_atomic},
-    {"mapa", decode_map_address},
-    {"createpolicy", decode_create_policy},
+    {"ld", decode_load},          {"ldu", decode_load},
+    {"st", decode_store},         {"atom", decode_atomic},
+    {"red", decode_atomic},       {"prefetch", decode_prefetch},
+    {"mapa", decode_map_address}, {"createpolicy", decode_create_policy},
 };
 
 }  // namespace

@@ -182,6 +182,14 @@ __device__ inline void store_in_pairs(T* target, Vector<T, kSize> vector) {
   }
 }
 
+/// issue_loads: ptxas would put each load off until its value is needed, to save registers.
+__device__ inline void issue_loads() { __syncwarp(); }
+
+/// prefetch: Starts to bring a sector into the L2 cache.
+__device__ inline void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
+}
+
 /// stash: The launch's dynamic shared memory, from byte `offset`.
 template <typename T>
 __device__ inline T* stash(int offset) {

@@ -106,13 +106,22 @@ std::optional<NodeId> gather_through_view(Rewriter& rewriter, const Node& node) 
   return rewriter.emit({op::Gather{*std::move(map), gather->bounds}, node.type, operands});
 }
 
+// A short staircase has been folded to a constant by now.
+std::optional<Expr> as_known_indices(const Rewriter& rewriter, const Node& node) {
+  const auto* view = node.as<op::View>();
+  const Node& table = view ? rewriter.operand(node, 0) : node;
+  if (!table.is<op::Constant>()) return as_index(node);
+  const std::optional<Expr> stairs = as_staircase(rewriter.graph(), table);
+  return stairs && view ? substitute(*stairs, view->map) : stairs;
+}
+
 std::optional<NodeId> gather_at_known_indices(Rewriter& rewriter, const Node& node) {
   const auto* gather = node.as<op::Gather>();
   if (!gather) return std::nullopt;
   Coordinates at = axis_variables(node.type.shape);
   at.resize(kFirstSubscript);
   for (int k = 0; k < std::ssize(gather->bounds); ++k) {
-    const std::optional<Expr> index = as_index(rewriter.operand(node, k + 1));
+    const std::optional<Expr> index = as_known_indices(rewriter, rewriter.operand(node, k + 1));
     if (!index || !provably_nonnegative(*index) ||
         !provably_nonnegative(gather->bounds[k] - 1 - *index)) {
       return std::nullopt;

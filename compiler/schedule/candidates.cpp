@@ -8,10 +8,10 @@ namespace kfuse {
 namespace {
 
 // In order of preference: a later one's candidate is chosen only if it is clearly faster.
-constexpr std::array kProposers = {propose_tiles,   propose_pointwise,       propose_scatter,
-                                   propose_scanned, propose_resident,        propose_streamed,
-                                   propose_crossed, propose_grouped,         propose_reduced_tiles,
-                                   propose_patches, propose_narrow_pointwise};
+constexpr std::array kProposers = {propose_tiles,   propose_pointwise, propose_scatter,
+                                   propose_scanned, propose_resident,  propose_streamed,
+                                   propose_crossed, propose_grouped,   propose_reduced_tiles,
+                                   propose_staged,  propose_patches,   propose_narrow_pointwise};
 
 Proposals propose_all(const Form& form, const Setting& setting) {
   Proposals all;

@@ -161,7 +161,7 @@ enum class Barrier : uint8_t { kBlock, kCluster };
 
 // for (type counter = first; condition; counter += step)
 struct Loop {
-  enum class Unrolling : uint8_t { kAny, kWhole, kNone };
+  enum class Unrolling : uint8_t { kAny, kWhole, kNone, kEightfold };
   Expression type;
   std::string counter;
   Expression first;

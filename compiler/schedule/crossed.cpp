@@ -1,12 +1,12 @@
 // The schedule of a part that reduces both along its rows and over them.
 #include "compiler/schedule/combining.h"
-#include "compiler/schedule/team_counter.h"
-#include "compiler/schedule/team_writer.h"
+#include "compiler/schedule/staged.h"
 #include "compiler/schedule/teams.h"
 
 namespace kfuse {
 namespace {
 
+using code::Expression;
 using enum Instruction::Kind;
 
 // Half of what a lane holds otherwise, since the accumulators need registers too.
@@ -56,10 +56,22 @@ CrossedRows with_second_launch(CrossedRows crossed, const Form& form, const Sett
   return crossed;
 }
 
+// The loads of a team's next row start while it works on this one.
+code::Block prefetch_row(const TeamWriter& writer, const Expression& row) {
+  code::Block prefetches;
+  for (const Sweep& sweep : writer.sweeps().list)
+    prefetches += writer.vectors().prefetches(sweep.along);
+  if (prefetches.empty()) return {};
+  return code::only_where({row < code::index(writer.row_count())},
+                          code::sequence(code::constant("Index", "row", row),
+                                         writer.for_each_held("lane", writer.holds_whole_rows(),
+                                                              std::move(prefetches))));
+}
+
 PartCode row_after_row(const CrossedRows& schedule, const Form& form, const Pointers& pointers) {
-  using code::Expression;
   const auto& [team, cut, held, cluster_blocks] = schedule.along;
-  const TeamWriter writer(form, {team, cut, held}, pointers);
+  const int rows = schedule.staging ? schedule.staging->rows : team.rows;
+  TeamWriter writer(form, {.team = team, .cut = cut, .held = held, .rows_at_once = rows}, pointers);
   const std::vector<int>& stores = writer.sweeps().after_rows;
   code::Block body;
   for (const int store : stores) {
@@ -70,23 +82,35 @@ PartCode row_after_row(const CrossedRows& schedule, const Form& form, const Poin
         code::variable("auto", numbered("v", k),
                        filled.of(held)(cut.width > 1 ? filled.of(cut.width)(identity) : identity));
   }
-  code::Block row = writer.one_row("first_row", resident_sweeps(writer, false));
-  if (team.lanes > kWarpSize) {
-    row += code::sequence(code::Comment{"The next row uses the same shared memory."},
-                          code::Barrier::kBlock);
+  const auto over_rows = [&](const char* first, code::Block step) {
+    return code::Loop{"Index",
+                      first,
+                      Expression("block") * rows,
+                      Expression(first) < code::index(writer.row_count()),
+                      schedule.blocks * rows,
+                      std::move(step)};
+  };
+  const StagedRows staged{schedule.along, schedule.staging.value_or(Staging{})};
+  std::optional<StageWriter> stages;
+  if (schedule.staging) {
+    stages.emplace(staged, form, writer, pointers);
+    body += over_rows("first_staged", stages->one_stage(resident_sweeps(writer, false)));
+  } else {
+    code::Block sweeps =
+        code::sequence(prefetch_row(writer, Expression("slot") + teams_of(schedule)),
+                       resident_sweeps(writer, false));
+    body += over_rows("first_row", writer.another_row("first_row", std::move(sweeps)));
   }
-  const Expression first_row = Expression("block") * "Team::kRows";
   body += code::sequence(
-      code::Loop{"Index", "first_row", first_row,
-                 Expression("first_row") < code::index(writer.row_count()), teams_of(schedule),
-                 std::move(row)},
       code::Comment{"Each team leaves its accumulators as one row of a scratch buffer."},
-      code::constant("Index", "row", first_row + Expression("Team::row")()),
+      code::constant("Index", "row",
+                     Expression("block") * "Team::kRows" + Expression("Team::row")()),
       code::constant("Index", "vectors", code::index(writer.code().count)),
       writer.for_each_held("lane", writer.holds_whole_rows(),
                            writer.vectors().computations(stores)));
   PartCode part = writer.part_of_teams(std::move(body), writer.sweeps().list);
   part.blocks = schedule.blocks;
+  if (stages) stages->finish(part);
   return part;
 }
 
@@ -112,6 +136,14 @@ Proposals propose_crossed(const Form& form, const Setting& setting) {
       proposals.emplace_back(with_second_launch({along, static_cast<int>(blocks)}, form, setting));
     if (blocks >= setting.target.multiprocessors) break;
   }
+  if (const std::optional<StagedRows> staged = stage_rows(form, kLaneElements, setting)) {
+    const int64_t blocks = std::clamp<int64_t>(
+        divide_up(flat.row_count.range().max, staged->staging.rows), 2,
+        setting.target.multiprocessors * kResidentThreads / staged->along.team.threads());
+    proposals.emplace_back(with_second_launch(
+        {.along = staged->along, .blocks = static_cast<int>(blocks), .staging = staged->staging},
+        form, setting));
+  }
   return proposals;
 }
 
@@ -121,12 +153,17 @@ Works work_of(const CrossedRows& schedule, const Form& form, const Setting& sett
   const Form& along = forms.along;
   const Sweeps& sweeps = along.sweeps(true);
   TeamCounter counter(along, setting.lengths.typical, team, cut);
-  for (const Sweep& sweep : sweeps.list) counter.add_sweep(sweep, 1);
   const CutRows& rows = along.cut(cut);
   counter.add_walk(
       rows, rows.vectors, sweeps.after_rows,
       {static_cast<double>(teams_of(schedule)), counter.vectors(), counter.warp_rows()});
-  Work first = counter.take_rows(1, held * cut.width * sweeps.words, 1);
+  Work first;
+  if (schedule.staging) {
+    first = work_of_stages({schedule.along, *schedule.staging}, along, counter);
+  } else {
+    for (const Sweep& sweep : sweeps.list) counter.add_sweep(sweep, 1);
+    first = counter.take_rows(1, held * cut.width * sweeps.words, 1);
+  }
   first.blocks = schedule.blocks;
   Works works = {first};
   add_work(schedule.over, forms.over, setting, works);

@@ -67,8 +67,14 @@ std::string describe_either(const CombiningRows& x) {
   return std::visit([](const auto& rows) { return describe(rows); }, x);
 }
 
+std::string describe(const StagedRows& x) {
+  return fmt::format("{}, staged {} at a time in bands of {}", describe(x.along), x.staging.rows,
+                     x.staging.width);
+}
+
 std::string describe(const CrossedRows& x) {
-  return fmt::format("{}, with accumulators over the rows in {} blocks; then {}", describe(x.along),
+  return fmt::format("{}, with accumulators over the rows in {} blocks; then {}",
+                     x.staging ? describe(StagedRows{x.along, *x.staging}) : describe(x.along),
                      x.blocks, describe_either(x.over));
 }
 

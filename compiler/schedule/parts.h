@@ -57,6 +57,7 @@ Proposals propose_streamed(const Form& form, const Setting& setting);
 Proposals propose_crossed(const Form& form, const Setting& setting);
 Proposals propose_grouped(const Form& form, const Setting& setting);
 Proposals propose_reduced_tiles(const Form& form, const Setting& setting);
+Proposals propose_staged(const Form& form, const Setting& setting);
 
 // The first, unless a later one is clearly faster.
 PartSchedule choose_among(const Proposals& all, const Form& form, const Setting& setting);
@@ -73,6 +74,7 @@ Works work_of(const StreamedRows& schedule, const Form& form, const Setting& set
 Works work_of(const ScannedRows& schedule, const Form& form, const Setting& setting);
 Works work_of(const CrossedRows& schedule, const Form& form, const Setting& setting);
 Works work_of(const ReducedTiles& schedule, const Form& form, const Setting& setting);
+Works work_of(const StagedRows& schedule, const Form& form, const Setting& setting);
 
 // What a part runs in one launch.
 struct PartCode {
@@ -130,6 +132,7 @@ PartCodes code_of(const StreamedRows& schedule, const Form& form, Pointers& poin
 PartCodes code_of(const ScannedRows& schedule, const Form& form, Pointers& pointers);
 PartCodes code_of(const CrossedRows& schedule, const Form& form, Pointers& pointers);
 PartCodes code_of(const ReducedTiles& schedule, const Form& form, Pointers& pointers);
+PartCodes code_of(const StagedRows& schedule, const Form& form, Pointers& pointers);
 
 inline PartCodes one_launch(PartCode code) {
   PartCodes codes;

@@ -17,6 +17,7 @@ constexpr int kMaxUnrolledRow = 49;
 // Before the copies are simplified, which mostly leaves under half.
 constexpr int kMaxUnrolledInstructions = 4096;
 constexpr int kMaxPeriod = 4;
+constexpr int kSharingRows = 4;
 
 bool can_unroll(const Part& part) {
   const int64_t length = part.loops.row_length().constant().value_or(0);
@@ -41,7 +42,7 @@ class ShapeFinder {
   }
 
   // The stores come first, since a sector that is written in part costs the most.
-  std::vector<PatchShape> run() && {
+  std::vector<PatchShape> run(bool has_broadcasts) && {
     if (!fits(shape_)) return {};
     std::vector<PatchShape> shapes;
     const auto offer = [&] {
@@ -61,6 +62,7 @@ class ShapeFinder {
       if (part_.body[k].kind == kLoad && dependences_[k] == all_loops_of(part_))
         cover_stretched_vector(part_.body[k]);
     }
+    if (has_broadcasts) share_broadcasts();
     offer();
     return shapes;
   }
@@ -109,6 +111,18 @@ class ShapeFinder {
     }
   }
 
+  // Takes a few iterations of a loop along which only the large tensors differ.
+  void share_broadcasts() {
+    uint64_t taken = part_.loops.reduced;
+    for (size_t k = 0; k < part_.body.size(); ++k) {
+      if (part_.body[k].kind == kLoad && dependences_[k] != all_loops_of(part_))
+        taken |= dependences_[k];
+    }
+    for (int loop = static_cast<int>(shape_.size()); loop-- > 0;) {
+      if (!has_variable(taken, loop) && grow(loop, kSharingRows)) return;
+    }
+  }
+
   // Makes the loop's factor a multiple of this one, if it can.
   bool grow(int loop, int factor) {
     if (factor <= 1 || shape_[loop] % factor == 0) return true;
@@ -144,7 +158,21 @@ class ShapeFinder {
 
 std::vector<PatchShape> find_patch_shapes(const Form& form) {
   if (!can_unroll(form.part())) return {};
-  return ShapeFinder(form).run();
+  return ShapeFinder(form).run(mostly_loads_broadcasts(form));
+}
+
+bool mostly_loads_broadcasts(const Form& form) {
+  const FlatPart& flat = form.flat();
+  int balance = 0;
+  for (size_t k = 0; k < flat.body.size(); ++k) {
+    const Instruction& x = flat.body[k];
+    if (flat.is_full_size[k]) {
+      balance -= bytes_of(x.dtype);
+    } else if (x.kind == kLoad && typical_strides(x.index, 2)[kVectorVariable] == 1) {
+      balance += bytes_of(x.dtype);
+    }
+  }
+  return is_pointwise(form.part()) && balance > 0;
 }
 
 }  // namespace kfuse

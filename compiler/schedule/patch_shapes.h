@@ -11,4 +11,9 @@ namespace kfuse {
 // compiles quickly. None for a part that cannot be unrolled.
 std::vector<PatchShape> find_patch_shapes(const Form& form);
 
+// Whether the operands that differ along a row of the largest tensor, but are shared by many rows,
+// take more bytes of each vector's loads than the tensors that come from memory. The scales of a
+// channels-last batch norm do.
+bool mostly_loads_broadcasts(const Form& form);
+
 }  // namespace kfuse

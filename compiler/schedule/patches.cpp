@@ -44,7 +44,8 @@ void leave_out(std::span<const Pack::Member> members, std::vector<int>& instruct
 }  // namespace
 
 Proposals propose_patches(const Form& form, const Setting& setting) {
-  if (is_pointwise(form.part()) && moves_whole_vectors(form)) return {};
+  if (is_pointwise(form.part()) && moves_whole_vectors(form) && !mostly_loads_broadcasts(form))
+    return {};
   Proposals proposals;
   for (PatchShape& shape : find_patch_shapes(form))
     proposals.emplace_back(Patches{setting.threads, std::move(shape)});
@@ -87,8 +88,9 @@ PartCodes code_of(const Patches& schedule, const Form& form, Pointers& pointers)
       leave_out(pack.members, instructions);
     }
   }
-  body += code::sequence(writer.loads(instructions), writer.computations(instructions),
-                         std::move(stores));
+  body +=
+      code::sequence(writer.loads(instructions), code::Effect{code::Expression("issue_loads")()},
+                     writer.computations(instructions), std::move(stores));
   PartCode part = for_each_thread(unrolled.rows.vectors.count, schedule.threads, std::move(body));
   part.safe_overwrites = find_safe_overwrites(unrolled.rows, sweeps.list);
   return one_launch(std::move(part));

@@ -134,6 +134,8 @@ class ScanWriter {
                    one_step(sweeps)},
         std::move(finish));
     PartCode part = team_.part(std::move(body), sweeps);
+    part.needs_registers =
+        schedule_.team.is_interleaved && schedule_.team.lanes > 1 && scans_.size() > 1;
     part.extents.push_back(length * schedule_.pieces + step);
     if (schedule_.pieces > 1) part.extents.push_back(form_.flat().row_count * schedule_.pieces);
     return part;

@@ -109,6 +109,19 @@ struct ScannedRows {
   int pieces = 1;
 };
 
+// A block takes so many neighbouring rows at a time. The accesses that are contiguous from row to
+// row go through shared memory, in bands of `width`.
+struct Staging {
+  int rows;
+  int width;
+};
+
+// For a part whose other tensors lie along its rows, such as the norm of a transpose.
+struct StagedRows {
+  ResidentRows along;
+  Staging staging;
+};
+
 // For a last launch, which reduces what the blocks or teams of the first have left.
 using CombiningRows = std::variant<ResidentRows, StreamedRows>;
 
@@ -119,6 +132,7 @@ struct CrossedRows {
   ResidentRows along;
   int blocks;
   CombiningRows over;
+  std::optional<Staging> staging;
 };
 
 // For a part that transposes, and reduces all its elements to single values. Each tile leaves its
@@ -129,7 +143,7 @@ struct ReducedTiles {
 };
 
 using PartSchedule = std::variant<Pointwise, Tiles, Patches, Scatter, ResidentRows, StreamedRows,
-                                  ScannedRows, CrossedRows, ReducedTiles>;
+                                  ScannedRows, CrossedRows, ReducedTiles, StagedRows>;
 
 struct Schedule {
   struct Variant {

@@ -9,11 +9,19 @@
 namespace kfuse {
 namespace {
 
-// Enough loads to cover their latency. Many accumulators leave room for few warps, so those need
-// their loads no less.
+// Enough loads to cover their latency. Many accumulators leave room for few warps, and narrow
+// vectors bring few bytes, so both need more of them.
 int vectors_in_flight(const Form& form, Cut cut) {
-  const int words = std::max(words_for_loads(form.flat(), cut), 32);
-  const int vectors = words / (cut.width * std::max(form.sweeps(false).words, 1));
+  constexpr int kBytesForLoads = 128;
+  const FlatPart& flat = form.flat();
+  const Sweeps& sweeps = form.sweeps(false);
+  const bool is_narrow = cut.width * bytes_of(flat.body[flat.leader].dtype) < kVectorBytes;
+  if (is_narrow || has_many_accumulators(flat, cut)) {
+    const int vectors = kBytesForLoads / (cut.width * std::max(sweeps.bytes, 1));
+    return static_cast<int>(std::bit_floor<unsigned>(std::clamp(vectors, 1, 8)));
+  }
+  const int words = std::max(48 - 2 * accumulator_words(flat, cut), kBytesForLoads / 4);
+  const int vectors = words / (cut.width * std::max(sweeps.words, 1));
   return vectors >= 4 ? 4 : vectors >= 2 ? 2 : 1;
 }
 
@@ -105,15 +113,6 @@ void propose_spread(const Form& form, bool is_online, Setting setting, Proposals
 }
 
 }  // namespace
-
-int words_for_loads(const FlatPart& flat, Cut cut) {
-  int words = 48;
-  for (const Instruction& x : flat.body) {
-    if (x.kind != Instruction::Kind::kReduce) continue;
-    words -= 2 * (cut.kind == Cut::Kind::kAcross ? cut.width : 1) * accumulator_words(x);
-  }
-  return words;
-}
 
 int64_t stash_bytes(const Instruction& load, int64_t length) {
   return divide_up(saturating_mul(length, bytes_of(load.dtype)), kVectorBytes) * kVectorBytes;

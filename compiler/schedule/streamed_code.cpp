@@ -80,7 +80,7 @@ class StreamWriter {
     if (schedule_.pieces > 1)
       part.extents.push_back(team_.row_count() * schedule_.pieces * schedule_.cut.width);
     for (const int load : schedule_.stashed) part.dynamic_shared_bytes += room_for(load);
-    part.needs_registers = words_for_loads(form_.flat(), schedule_.cut) <= 0;
+    part.needs_registers = has_many_accumulators(form_.flat(), schedule_.cut);
     return part;
   }
 

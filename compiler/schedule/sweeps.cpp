@@ -75,8 +75,9 @@ Sweeps plan_sweeps(const FlatPart& flat, bool may_keep) {
         bytes += bytes_of(body[k].dtype);  // A vector stays packed until it is used.
       }
     }
-    sweeps.words = std::max(sweeps.words, (bytes + 3) / 4);
+    sweeps.bytes = std::max(sweeps.bytes, bytes);
   }
+  sweeps.words = (sweeps.bytes + 3) / 4;
   return sweeps;
 }
 

@@ -22,8 +22,9 @@ struct Sweeps {
   std::vector<int> after_rows;
   // For each instruction, whether its value stays in registers for a later sweep.
   std::vector<bool> is_kept;
-  // The most 32-bit registers that one element occupies in any sweep, temporaries aside.
-  int words = 0;
+  // The most bytes of registers that one element occupies in any sweep, temporaries aside,
+  int bytes = 0;
+  int words = 0;  // and those in whole registers.
 };
 
 // With `may_keep`, an element's value is computed in the first sweep that needs it. Without, it is

@@ -102,6 +102,17 @@ Block TeamWriter::one_row(const Expression& first_row, Block body) const {
   return sequence(std::move(block), std::move(body));
 }
 
+// With two reductions, the barrier of each guards the other's shared memory from the next row.
+Block TeamWriter::another_row(const Expression& first_row, Block body) const {
+  size_t barriers = 0;
+  for (const Sweep& sweep : sweeps_.list) barriers += accumulating(sweep).size();
+  if (options_.team.lanes > kWarpSize && barriers == 1) {
+    body +=
+        sequence(code::Comment{"The next row uses the same shared memory."}, code::Barrier::kBlock);
+  }
+  return one_row(first_row, std::move(body));
+}
+
 Block TeamWriter::begin(const Sweep& sweep) const {
   Block block = vectors_.once_a_row(sweep.before, {"has_row", code::equal("lane", 0)});
   for (const int k : accumulating(sweep)) block += declare("accumulator", k);

@@ -21,6 +21,7 @@ class TeamWriter {
     bool is_cluster = false;
     // A lane's held vectors follow each other. Otherwise they are every so many.
     bool holds_neighbours = false;
+    int rows_at_once = team.rows;  // The neighbouring rows that a block goes through.
   };
 
   TeamWriter(const Form& form, const Options& options, const Pointers& pointers);
@@ -42,6 +43,8 @@ class TeamWriter {
   PartCode part_of_teams(code::Block body, std::span<const Sweep> sweeps) const;
   // Declares `has_row`, `row` and `vectors`, for the block whose first row is given.
   code::Block one_row(const code::Expression& first_row, code::Block body) const;
+  // The same, within a loop.
+  code::Block another_row(const code::Expression& first_row, code::Block body) const;
 
   // What comes before a sweep's elements: the instructions that run once a row, and the
   // accumulators.
@@ -82,7 +85,7 @@ class TeamWriter {
   const Instruction& at(int k) const { return rows_.vectors.body[k]; }
   int mean_of(int squares) const;
   bool has_struct_accumulator(int k) const;
-  bool fills_last_block() const { return exact_div(row_count_, options_.team.rows).has_value(); }
+  bool fills_last_block() const { return exact_div(row_count_, options_.rows_at_once).has_value(); }
 
   Options options_;
   const CutRows& rows_;

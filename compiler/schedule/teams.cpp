@@ -1,5 +1,7 @@
 #include "compiler/schedule/teams.h"
 
+#include "compiler/schedule/team_writer.h"
+
 #include "compiler/ir/saturating.h"
 #include "compiler/schedule/rewrites.h"
 
@@ -12,6 +14,8 @@ Cut cut_rows(const Form& form, const Setting& setting) {
   const FlatPart& flat = form.flat();
   const int preferred = flat.is_strided ? 1 : preferred_width(flat);
   const int width = dividing_width(flat.row_length, preferred);
+  // A vector that might span two runs would be accessed an element at a time.
+  if (flat.run % width != 0 && flat.run > 1) return {dividing_width(flat.run, width)};
   // Peeling leaves operands that are broadcast across the rows unaligned, so it must gain more than
   // a factor of two. A scan needs its elements in order.
   const bool peels = width < preferred / 2 &&
@@ -41,14 +45,15 @@ Team row_team(int lanes, const Setting& setting) {
 // A block is a cache line wide, or a warp if that still leaves blocks for all multiprocessors.
 Columns cut_columns(const Form& form, int widest, const Setting& setting) {
   constexpr int kLineBytes = 128;
-  constexpr int kMinBands = 8;
+  constexpr int kFewestTeams = 8;
   const FlatPart& flat = form.flat();
   Cut cut{dividing_width(flat.row_count, widest), Cut::Kind::kAcross};
-  while (cut.width > 1 && estimate(bands_of(flat, cut)) < kMinBands) cut.width /= 2;
   if (!form.cut(cut).vectors.is_vectorized(flat.leader)) cut.width = 1;
   const int band_bytes = cut.width * bytes_of(flat.body[flat.leader].dtype);
   const bool has_many = likely(bands_of(flat, cut)) >= kWarpSize * setting.target.multiprocessors;
-  return {cut, has_many ? kWarpSize : std::clamp(kLineBytes / band_bytes, kMinBands, kWarpSize)};
+  const int teams =
+      has_many ? kWarpSize : std::clamp(kLineBytes / band_bytes, kFewestTeams, kWarpSize);
+  return {cut, power_of_two_for(estimate(bands_of(flat, cut)), 1, teams)};
 }
 
 // A block is at least a sector wide. Memory serves such pieces badly, so the tensor must fit the
@@ -72,6 +77,14 @@ Team column_team(int lanes, const Columns& columns, const Setting& setting) {
   return {lanes, std::max(setting.threads / lanes, columns.least_teams), true};
 }
 
+int accumulator_words(const FlatPart& flat, Cut cut) {
+  int words = 0;
+  for (const Instruction& x : flat.body) {
+    if (x.kind == Instruction::Kind::kReduce) words += accumulator_words(x);
+  }
+  return words * (cut.kind == Cut::Kind::kAcross ? cut.width : 1);
+}
+
 double bytes_a_block(const Team& team, Cut cut, const FlatPart& flat, int64_t length) {
   int element_bytes = 0;
   for (size_t k = 0; k < flat.body.size(); ++k) {
@@ -90,10 +103,14 @@ int count_pieces(const Team& team, Cut cut, const Form& form, const Setting& set
       bytes_a_block(team, cut, flat, setting.lengths.typical) / static_cast<double>(piece_bytes);
   if (pieces < 8) return 1;
   const int64_t blocks = std::max<int64_t>(divide_up(likely(bands_of(flat, cut)), team.rows), 1);
-  const int enough_threads = 2 * target.multiprocessors * target.threads_per_multiprocessor;
-  pieces = std::min(pieces, static_cast<double>(
-                                divide_up(enough_threads, saturating_mul(blocks, team.threads()))));
-  return static_cast<int>(pieces);
+  const int64_t threads = saturating_mul(blocks, team.threads());
+  // Many accumulators leave room for few threads, and take each of those long to combine.
+  constexpr int kThreadsWithManyAccumulators = 512;
+  const int64_t enough =
+      has_many_accumulators(flat, cut)
+          ? target.multiprocessors * kThreadsWithManyAccumulators / threads
+          : divide_up(2 * target.multiprocessors * target.threads_per_multiprocessor, threads);
+  return static_cast<int>(std::clamp(static_cast<double>(enough), 1.0, pieces));
 }
 
 const Form& streamed_form(const Form& form, bool is_online, bool is_spread) {

@@ -57,8 +57,12 @@ inline bool needs_combining_launch(const StreamedRows& split, std::span<const Sw
   return split.combining_team && &sweep != &sweeps.back() && !(&sweep)[1].along.empty();
 }
 
-// The registers that a streamed lane has for the vectors in flight, beside its accumulators.
-int words_for_loads(const FlatPart& flat, Cut cut);
+// The registers that all of a lane's accumulators take.
+int accumulator_words(const FlatPart& flat, Cut cut);
+inline bool has_many_accumulators(const FlatPart& flat, Cut cut) {
+  return accumulator_words(flat, cut) >= 24;
+}
+
 // The bytes that one block loads and stores of whole rows, if it makes each access once.
 double bytes_a_block(const Team& team, Cut cut, const FlatPart& flat, int64_t length);
 // Enough pieces to fill the GPU twice, as long as each takes its block a quarter of a launch's

@@ -36,7 +36,8 @@ class TileWriter {
         loads += code::Effect{tile.member("put")("along", "across", across_.hoisted_expression(k))};
         along_.replace_load(k, element);
       } else {
-        stores += across_.store_vector(k, tile.member("get")("along", "across"));
+        const Expression vector = tile.member("get")("along", "across");
+        stores += across_.store_vector(k, tiles_.width > 1 ? vector : vector[0]);
         along_.replace_store(k, element);
       }
     }

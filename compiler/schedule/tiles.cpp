@@ -1,6 +1,7 @@
 // The schedules that transpose through tiles in shared memory.
 #include "compiler/schedule/combining.h"
 #include "compiler/schedule/loop_facts.h"
+#include "compiler/schedule/teams.h"
 #include "compiler/schedule/tile_writer.h"
 #include "compiler/schedule/work_counter.h"
 
@@ -28,13 +29,28 @@ bool can_tile(const Tiles& tiles, const Form& transposing) {
   });
 }
 
+// ptxas keeps only a few of a thread's loads in flight, however many come first.
+Tiles with_enough_threads(Tiles tiles, const FlatPart& flat, const Setting& setting) {
+  constexpr int kBytesAThread = 4 * kVectorBytes;
+  int widest = 1;
+  for (size_t k = 0; k < flat.body.size(); ++k) {
+    if (flat.is_full_size[k] && flat.body[k].kind == kLoad)
+      widest = std::max(widest, bytes_of(flat.body[k].dtype));
+  }
+  if (setting.owns_launch) {
+    tiles.threads = power_of_two_for(side_of(tiles) * side_of(tiles) * widest / kBytesAThread,
+                                     tiles.threads, kMaxLanes);
+  }
+  return tiles;
+}
+
 std::vector<Tiles> find_tiles(const Form& form, const Setting& setting, int shared_bytes) {
   const Form* transposing = as_transposing(form);
   if (transposing == nullptr) return {};
   for (const int width : {preferred_width(transposing->flat()), 1}) {
-    const Tiles tiles{setting.threads, width};
+    const Tiles tiles = with_enough_threads({setting.threads, width}, transposing->flat(), setting);
     if (shared_bytes_of(tiles, form) > shared_bytes || !can_tile(tiles, *transposing)) continue;
-    if (!setting.wants_near_ties) return {tiles};
+    if (!setting.wants_near_ties || tiles.threads == kMaxLanes) return {tiles};
     return {tiles, Tiles{2 * tiles.threads, width}};
   }
   return {};

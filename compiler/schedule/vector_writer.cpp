@@ -188,9 +188,25 @@ Block VectorWriter::for_each_element(Block body) const {
   return code_.width == 1 ? std::move(body) : code::unrolled("e", code_.width, std::move(body));
 }
 
-code::Statement VectorWriter::store_vector(int k, const Expression& vector) const {
-  return code::Effect{
-      mover("store", code_.placements[k].width)(code::address_of(element(k)), vector)};
+Block VectorWriter::store_vector(int k, const Expression& vector) const {
+  if (code_.width == 1)
+    return code::only_where(condition_of(k), code::sequence(Assignment{element(k), vector}));
+  const Expression store = mover("store", code_.placements[k].width);
+  return code::only_where(
+      condition_of(k), code::sequence(code::Effect{store(code::address_of(element(k)), vector)}));
+}
+
+Block VectorWriter::prefetches(std::span<const int> instructions) const {
+  Block block;
+  for (const int k : instructions) {
+    const uint64_t variables = at(k).index.variables();
+    if (at(k).kind == kLoad && is_contiguous(k) && !code_.placements[k].shifted_within &&
+        at(k).guard.empty() && has_variable(variables, kRowVariable) &&
+        variables >> kFirstSubscript == 0) {
+      block += code::Effect{Expression("prefetch")(code::address_of(element(k)))};
+    }
+  }
+  return block;
 }
 
 code::Statement VectorWriter::load_pack(const Pack& pack) {
@@ -219,9 +235,10 @@ Block VectorWriter::store_pack(const Pack& pack) const {
 Expression VectorWriter::hoisted_expression(int k) const {
   if (!is_contiguous(k) || replaced_.contains(k)) return expression(k);
   if (const std::optional<Expr>& elements = code_.placements[k].shifted_within) {
+    // A branch around it would wait for this load before the next is made.
     const Expression load = Expression("load_shifted").of(code_.width);
-    return guarded(k, load(pointers_.to(at(k).buffer, false), index(at(k).index), index(*elements)),
-                   hoisted_type(k));
+    return load(pointers_.to(at(k).buffer, false), index(at(k).index),
+                guarded(k, index(*elements), "Index"));
   }
   return guarded(k, mover("load", code_.placements[k].width)(code::address_of(element(k))),
                  hoisted_type(k));

@@ -61,8 +61,11 @@ class VectorWriter {
   void replace_store(int store, code::Expression target) {
     replaced_.emplace(store, std::move(target));
   }
-  // Makes an unguarded store of a whole Vector, which is contiguous or has one element.
-  code::Statement store_vector(int k, const code::Expression& vector) const;
+  // Stores a whole Vector, which is contiguous, or one element.
+  code::Block store_vector(int k, const code::Expression& vector) const;
+
+  // For those of the instructions that load whole rows in aligned vectors.
+  code::Block prefetches(std::span<const int> instructions) const;
   // For an instruction that runs before the loop over the elements: what it computes,
   code::Expression hoisted_expression(int k) const;
   // and where that is kept.

@@ -54,6 +54,13 @@ const std::vector<Example> kExamples = {
      0.02},
     {"rows in short runs", [](Builder& b) { return sum(b.input({kF32, {4096, 16, 6}}), {0, 2}); },
      0.05},
+    {"a shifted slice", [](Builder& b) { return -slice(b.input({kF16, {64, 520}}), 1, 3, 512); },
+     0.02},
+    {"the norm of a transpose",
+     [](Builder& b) {
+       const Value x = b.input({kF32, {256, 128}});
+       return softmax(x + transpose(b.input({kF32, {128, 256}}), Ints{1, 0}), Ints{1});
+     }},
     {"a scan", [](Builder& b) { return scan(kAdd, b.input({kF32, {16, 2048}}), 1); }},
 };
 

@@ -85,16 +85,19 @@ TEST_CASE("a scan is right to either side of each change of team and of piece") 
   CHECK((compiled.launches == 1) != compiled.uses("split in"));
 }
 
-TEST_CASE("a long scan is split, and gives the same bits in any order of blocks") {
+TEST_CASE("a long scan is shared or split, and gives the same bits in any order of blocks") {
   const auto [shape, axis] = GENERATE(table<Shape, int64_t>(
       {{{100'000}, 0}, {{3, 70'001}, 1}, {{2049, 260}, 0}, {{5001, 33}, 0}, {{2, 3000, 64}, 1}}));
   Builder b;
   const Value x = b.input({kF32, shape});
   const Value counts = scan(kAdd, cast(pointwise(kLt, x, like(x, 0)), kI32), axis);
-  const CompiledGraph compiled = compile_for_sim(
-      finish(scan(kAdd, x, axis) * x, counts, scan(kMax, x, axis)), GENERATE(75, 90));
+  const Graph graph = finish(scan(kAdd, x, axis) * x, counts, scan(kMax, x, axis));
+  const int arch = GENERATE(75, 90);
+  const CompiledGraph compiled = GENERATE(false, true)
+                                     ? compile_with_schedule(graph, "split in", arch)
+                                     : compile_for_sim(graph, arch);
   CAPTURE(compiled.schedules);
-  CHECK(compiled.uses("split in"));
+  CHECK((compiled.uses("split in") || compiled.uses("columns scanned, teams of 128")));
   CHECK(compiled.spill_bytes == 0);
   const std::vector<Tensor> inputs = random_inputs(compiled.graph);
   CHECK(check_against_host(compiled, inputs).outputs == simulate(compiled, inputs, 2).outputs);

@@ -203,15 +203,15 @@ TEST_CASE("a channels-last group norm moves in vectors, and stores each statisti
   const char* words = GENERATE("to a row", "and combined by");
   CAPTURE(run_length, words);
   Builder b;
-  const Value x = b.input({kF16, {2, 2304, 8, run_length}});
-  const Value weights = b.input({kF32, {8, run_length}});
+  const Value x = b.input({kF16, {2, 2304, 32, run_length}});
+  const Value weights = b.input({kF32, {32, run_length}});
   const Moments of_groups = moments(widen(x), Ints{1, 3});
   const Value y = of_groups.centred * pointwise(kRsqrt, of_groups.sum_of_squares) * weights;
   const CompiledGraph compiled = compile_with_schedule(finish(y, of_groups.sum_of_squares), words);
   const SimulatedRun run = check_against_host(compiled);
-  CHECK(run.output_traffic[1].written.bytes == 2 * 8 * 4);
+  CHECK(run.output_traffic[1].written.bytes == 2 * 32 * 4);
   if (!compiled.uses("to a row")) return;
-  CHECK(run.input_traffic[0].read.bytes == 2 * 2 * 2304 * 8 * run_length * 2);
+  CHECK(run.input_traffic[0].read.bytes == 2 * 2 * 2304 * 32 * run_length * 2);
   CHECK(run.input_traffic[0].read.accesses[4] * 16 == run.input_traffic[0].read.bytes);
 }
 

@@ -137,5 +137,28 @@ TEST_CASE("a constant reaches the kernel bit for bit") {
   }
 }
 
+TEST_CASE("the sine and the cosine of a large float are within an ulp, with no local memory") {
+  const Primitive primitive = GENERATE(kSin, kCos);
+  // The last is the float that lies closest to a multiple of pi / 2.
+  std::vector<float> angles = {105615.0F, 0x1.fffffep127F, 0x1.f37c8ap95F};
+  for (int exponent = 17; exponent < 128; ++exponent) {
+    for (const float digits : {1.0F, -0x1.921fb6p0F, 0x1.3579bcp0F})
+      angles.push_back(std::ldexp(digits, exponent));
+  }
+  Tensor x = Tensor::zeros(kF32, {std::ssize(angles)});
+  for (int k = 0; k < std::ssize(angles); ++k) x.set(k, Scalar::from_real(kF32, angles[k]));
+  Builder b;
+  const CompiledGraph compiled =
+      compile_for_sim(finish(pointwise(primitive, b.input({kF32, {std::ssize(angles)}}))));
+  CHECK(compiled.plan->kernels[0].ptx.find(".local") == std::string::npos);
+  const Tensor y = simulate(compiled, {&x, 1}).outputs[0];
+  for (int k = 0; k < std::ssize(angles); ++k) {
+    const double angle = angles[k];
+    const double exact = primitive == kSin ? std::sin(angle) : std::cos(angle);
+    CAPTURE(angle);
+    CHECK(std::abs(y.at(k).real() - exact) <= 0x1p-23 * std::abs(exact));
+  }
+}
+
 }  // namespace
 }  // namespace kfuse::testing

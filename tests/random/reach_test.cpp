@@ -108,7 +108,8 @@ void add_features(const Step& step, Features& seen) {
   for (const Function& function : launch->code().variants) {
     code::for_each_expression(function.body, [&](const code::Expression& x) {
       if (x->text == "twin") seen.insert("twins");
-      if (x->text == "combine_group" || x->text == "store_in_pairs") seen.insert(x->text);
+      if (x->text == "combine_group" || x->text == "store_in_pairs" || x->text == "load_shifted")
+        seen.insert(x->text);
     });
     if (function.has_64_bit_indices) seen.insert("64-bit indices");
   }
@@ -151,6 +152,7 @@ Features wanted_features() {
                      "a horizontal fusion",
                      "twins",
                      "combine_group",
+                     "load_shifted",
                      "store_in_pairs",
                      "an input updated by a kernel",
                      "a donated input overwritten",

@@ -5,7 +5,8 @@ namespace {
 
 void write_variant(const Function& function, const Launch& launch, PlanTables& tables,
                    v1::Launch& message) {
-  message.set_kernel(tables.kernel(function, launch));
+  const auto& [kernel, constants] = tables.kernels().at(function, launch);
+  message.set_kernel(kernel);
   message.set_blocks(tables.size(function.blocks));
   message.set_threads(function.threads);
   message.set_shared_bytes(function.dynamic_shared_bytes);
@@ -14,6 +15,7 @@ void write_variant(const Function& function, const Launch& launch, PlanTables& t
   for (const Expr& symbol : function.symbols)
     message.add_arguments()->set_size(tables.size(symbol));
   if (function.checks_subscripts) message.add_arguments()->set_status(true);
+  for (const int64_t constant : constants) message.add_arguments()->set_size(tables.size(constant));
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "codegen/plan_tables.h"
 
-#include "codegen/printer.h"
-
 namespace kfuse {
 
 uint32_t SizeTable::size(const Expr& expr) {
@@ -101,19 +99,6 @@ uint32_t PlanTables::cublas_buffer() {
   buffer.set_alignment(1);
   buffer.set_workspace_offset(size(0));
   return cublas_buffer_.emplace(plan_.buffers_size() - 1);
-}
-
-uint32_t PlanTables::kernel(const Function& function, const Launch& launch) {
-  const auto [printed, is_unprinted] = printed_.try_emplace({&function, launch.overwrites});
-  if (!is_unprinted) return printed->second;
-  KernelSource source = print_cuda(function, launch.code(), launch.overwrites);
-  const auto [entry, is_new] = kernels_.emplace(source.text, plan_.kernels_size());
-  if (is_new) {
-    v1::Kernel& message = *plan_.add_kernels();
-    message.set_name(std::move(source.name));
-    message.set_source(std::move(source.text));
-  }
-  return printed->second = entry->second;
 }
 
 }  // namespace kfuse

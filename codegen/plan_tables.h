@@ -2,10 +2,7 @@
 // there, and returns its position. The program and the plan must outlive the tables.
 #pragma once
 
-#include <map>
-
-#include "compiler/program/program.h"
-#include "kfuse/v1/plan.pb.h"
+#include "codegen/kernel_table.h"
 
 namespace kfuse {
 
@@ -27,15 +24,14 @@ class SizeTable {
 class PlanTables : public SizeTable {
  public:
   PlanTables(const Program& program, v1::Plan& plan)
-      : SizeTable(*plan.mutable_sizes()), program_(program), plan_(plan) {}
+      : SizeTable(*plan.mutable_sizes()), program_(program), plan_(plan), kernels_(program, plan) {}
 
   // The buffer of the value's home.
   uint32_t buffer(BufferId value);
   // The buffer of an output. The outputs come before the steps.
   uint32_t output_buffer(BufferId value);
   uint32_t cublas_buffer();
-  // `function` is one of the launch's variants.
-  uint32_t kernel(const Function& function, const Launch& launch);
+  const KernelTable& kernels() const { return kernels_; }
 
  private:
   uint32_t home_buffer(BufferId id);
@@ -44,8 +40,7 @@ class PlanTables : public SizeTable {
   v1::Plan& plan_;
   std::optional<uint32_t> cublas_buffer_;
   absl::flat_hash_map<BufferId, uint32_t> buffers_;
-  absl::flat_hash_map<std::string, uint32_t> kernels_;  // By source.
-  std::map<std::pair<const Function*, std::vector<Overwrite>>, uint32_t> printed_;
+  KernelTable kernels_;
 };
 
 }  // namespace kfuse

@@ -1,9 +1,12 @@
 #include "codegen/printer.h"
 
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
 #include <array>
+#include <bit>
+#include <charconv>
 
 #include "codegen/sources.h"
 #include "codegen/spelling.h"
@@ -105,8 +108,8 @@ std::string print_attributes(const Function& function) {
 
 }  // namespace
 
-KernelSource print_cuda(const Function& function, const LaunchCode& launch,
-                        std::span<const Overwrite> overwrites) {
+KernelDraft draft_cuda(const Function& function, const LaunchCode& launch,
+                       std::span<const Overwrite> overwrites) {
   const Speller spell(launch.buffers, overwrites, function.symbols);
   const std::string parameters = print_parameters(function, launch, overwrites, spell);
   std::string symbols;
@@ -119,12 +122,48 @@ KernelSource print_cuda(const Function& function, const LaunchCode& launch,
       fill_template("module", {{"index_type", function.has_64_bit_indices ? "long long" : "int"},
                                {"helpers", helpers_for(parameters + "\n" + body)},
                                {"attributes", print_attributes(function)},
-                               {"parameters", parameters},
+                               {"parameters", parameters + "{{passed}}"},
                                {"symbols", symbols},
                                {"body", body}});
+  KernelDraft draft{function.summary};
+  for (const auto piece : absl::StrSplit(unnamed, kPassableMark.front())) {
+    (draft.outline.size() == draft.constants.size() ? draft.outline : draft.constants)
+        .emplace_back(piece);
+  }
+  return draft;
+}
+
+KernelSource print_cuda(const KernelDraft& draft, std::span<const std::optional<int>> passed) {
+  std::string text = draft.outline.front();
+  int count = 0;
+  for (size_t k = 0; k < draft.constants.size(); ++k) {
+    if (const std::optional<int> parameter = passed.empty() ? std::nullopt : passed[k]) {
+      count = std::max(count, *parameter + 1);
+      text +=
+          fmt::format("{}(constant{})",
+                      draft.constants[k].ends_with('f') ? "__uint_as_float" : "Index", *parameter);
+    } else {
+      text += draft.constants[k];
+    }
+    text += draft.outline[k + 1];
+  }
+  std::string parameters;
+  for (int k = 0; k < count; ++k) parameters += fmt::format(",\n    long long constant{}", k);
+  absl::StrReplaceAll({{"{{passed}}", parameters}}, &text);
   const std::string name =
-      fmt::format("kfuse_{}_{}", function.summary, sha256(unnamed).hex().substr(0, 16));
-  return {name, absl::StrReplaceAll(unnamed, {{"{{name}}", name}})};
+      fmt::format("kfuse_{}_{}", draft.summary, sha256(text).hex().substr(0, 16));
+  return {name, absl::StrReplaceAll(text, {{"{{name}}", name}})};
+}
+
+int64_t bits_of_constant(std::string_view constant) {
+  if (constant.ends_with('f')) {
+    float real = 0;
+    std::from_chars(constant.begin(), constant.end(), real);
+    return std::bit_cast<uint32_t>(real);
+  }
+  uint64_t integer = 0;
+  std::from_chars(constant.begin(), constant.end(), integer);
+  return static_cast<int64_t>(integer);
 }
 
 }  // namespace kfuse

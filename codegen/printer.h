@@ -15,9 +15,22 @@ struct KernelSource {
   std::string text;
 };
 
+// A kernel's source, cut at the constants that could as well be arguments.
+struct KernelDraft {
+  std::string summary;
+  // What lies around the constants. Drafts with equal outlines can share a binary.
+  std::vector<std::string> outline;
+  std::vector<std::string> constants;  // As CUDA spells them.
+};
+
 // `function` is a variant of `launch`. A buffer that is read in one of the `overwrites` is no
 // parameter, and is reached through the one that is written over it.
-KernelSource print_cuda(const Function& function, const LaunchCode& launch,
-                        std::span<const Overwrite> overwrites);
+KernelDraft draft_cuda(const Function& function, const LaunchCode& launch,
+                       std::span<const Overwrite> overwrites);
+
+// `passed` is empty, or tells for each constant which further parameter takes its place, from 0.
+// Those follow the function's own, and take what bits_of_constant() gives.
+KernelSource print_cuda(const KernelDraft& draft, std::span<const std::optional<int>> passed = {});
+int64_t bits_of_constant(std::string_view constant);
 
 }  // namespace kfuse

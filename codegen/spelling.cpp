@@ -110,7 +110,8 @@ Speller::Spelling Speller::spell(const code::Expression& expression) const {
   switch (x.kind) {
     case kName: return {x.text};
     case kLiteral: return {spell_literal(x.literal), Precedence::kPrefix};
-    case kIndex: return spell_index(x.index, x.bindings.get());
+    case kNumber: return {x.text, Precedence::kPrefix};
+    case kIndex: return spell_index(x.index, x.bindings.get(), kPassableMark);
     case kArgument: return {fmt::format("symbol{}", position_of(*x.index.as_atom()))};
     case kBuffer: return {buffers_.at(x.buffer)};
     case kPrimitive: return spell_primitive(x);
@@ -139,7 +140,11 @@ Speller::Spelling Speller::spell_primitive(const code::Expression::Node& node) c
       {kAdd, "+"}, {kSub, "-"}, {kMul, "*"}, {kDiv, "/"}};
   for (const auto& [primitive, sign] : kOperators) {
     if (node.primitive == primitive && is_float(node.dtype))
-      return Spelling::infix(spell(node.operands[0]), sign, spell(node.operands[1]));
+      return Spelling::infix(spell_factor(node.operands[0]), sign, spell_factor(node.operands[1]));
+  }
+  if (node.primitive == kFma) {
+    return {fmt::format("fma({}, {}, {})", spell_factor(node.operands[0]).text,
+                        spell_factor(node.operands[1]).text, spell_factor(node.operands[2]).text)};
   }
   if (node.primitive == kCast) {
     return {spell_cast(node.operand_dtype, node.dtype,
@@ -152,9 +157,21 @@ Speller::Spelling Speller::spell_primitive(const code::Expression::Node& node) c
               : fmt::format("{}({})", info(node.primitive).name, operands)};
 }
 
-Speller::Spelling Speller::spell_index(const Expr& index, const code::Bindings* bindings) const {
+// Arithmetic takes an operand from the arguments as fast as from the instruction.
+Speller::Spelling Speller::spell_factor(const code::Expression& operand) const {
+  Spelling spelling = spell(operand);
+  if (operand->kind == code::Expression::Kind::kLiteral &&
+      operand->literal.dtype() == DType::kF32 && std::isfinite(operand->literal.real())) {
+    spelling.text = fmt::format("{0}{1}{0}", kPassableMark, spelling.text);
+  }
+  return spelling;
+}
+
+Speller::Spelling Speller::spell_index(const Expr& index, const code::Bindings* bindings,
+                                       std::string_view marks) const {
   const bool is_sum = index.terms().size() + (index.constant_term() != 0 ? 1 : 0) > 1;
-  return {format_sum(index, [&](const Atom& atom) { return spell_atom(atom, bindings); }),
+  return {format_sum(
+              index, [&](const Atom& atom) { return spell_atom(atom, bindings); }, marks),
           is_sum                                           ? Precedence::kSum
           : index.constant() || index.as_atom() != nullptr ? Precedence::kPrefix
                                                            : Precedence::kProduct};
@@ -162,8 +179,10 @@ Speller::Spelling Speller::spell_index(const Expr& index, const code::Bindings* 
 
 std::string Speller::spell_atom(const Atom& atom, const code::Bindings* bindings) const {
   const auto call = [&](std::string_view function) {
-    return fmt::format("{}({}, {})", function, spell_index(atom.left, bindings).text,
-                       spell_index(atom.right, bindings).text);
+    // Only a division by a constant is a multiplication.
+    const bool divides = atom.kind == Atom::Kind::kFloorDiv || atom.kind == Atom::Kind::kMod;
+    return fmt::format("{}({}, {})", function, spell_index(atom.left, bindings, kPassableMark).text,
+                       spell_index(atom.right, bindings, divides ? "" : kPassableMark).text);
   };
   const auto divided = [&](const char* member, const char* cheap, const char* general) {
     if (bindings != nullptr) {

@@ -31,7 +31,7 @@ void write_likely_variant(const LaunchCode& launch, SizeTable& sizes, v1::Plan& 
       launch.variants, [](const Function& x) { return at_hints(x.guard) >= 0; });
   const int64_t blocks = at_hints(function.blocks);
   if (blocks <= 0) return;
-  KernelSource source = print_cuda(function, launch, {});
+  KernelSource source = print_cuda(draft_cuda(function, launch, {}));
   const auto known = std::ranges::find(plan.kernels(), source.name, &v1::Kernel::name);
   v1::Launch& message = *plan.add_steps()->mutable_launch();
   message.set_kernel(known - plan.kernels().begin());

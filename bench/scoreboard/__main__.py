@@ -18,6 +18,7 @@ _COLUMNS = {
     "peak_mb": 0,
     "host_ms": 2,
     "gpu_ms": 2,
+    "compile_s": 2,
     "cold_s": 1,
     "warm_s": 1,
 }

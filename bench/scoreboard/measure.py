@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from bench.scoreboard.compile_time import compile_clock
 from bench.scoreboard.traffic import count_bytes
 from bench.turns import taking_turns
 from tests.virtual_gpu import control
@@ -22,12 +23,13 @@ _TIMED_STEPS = 20
 _TIMED_SECONDS = 2
 
 
-def measure(step: Callable[[], object], counts_bytes: bool) -> dict[str, float]:
+def measure(step: Callable[[], object], backend: str, counts_bytes: bool) -> dict[str, float]:
     torch.cuda.synchronize()
     start = time.perf_counter()
-    step()
+    with compile_clock(backend) as compile_seconds:
+        step()
     torch.cuda.synchronize()
-    figures = {"first_s": time.perf_counter() - start}
+    figures = {"first_s": time.perf_counter() - start, "compile_s": compile_seconds()}
     for _ in range(_WARM_UP_STEPS):
         step()
     times: list[tuple[float, float]] = []
@@ -78,7 +80,7 @@ def main() -> None:
     with taking_turns(arguments.lock) if arguments.lock else contextlib.nullcontext():
         with torch.device("cuda"):
             step = job(compile_for_backend)
-        figures = measure(step, arguments.count_bytes)
+        figures = measure(step, arguments.backend, arguments.count_bytes)
     if arguments.backend == "kfuse":
         import kfuse.torch
 

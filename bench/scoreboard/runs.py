@@ -75,4 +75,4 @@ def _least(cold: dict[str, float], *warm: dict[str, float]) -> dict[str, float]:
     least = {key: min(x[key] for x in (cold, *warm) if key in x) for key in cold}
     del least["first_s"]
     warm_s = min(x["first_s"] for x in warm or [cold])
-    return {**least, "cold_s": cold["first_s"], "warm_s": warm_s}
+    return {**least, "compile_s": cold["compile_s"], "cold_s": cold["first_s"], "warm_s": warm_s}

@@ -316,7 +316,8 @@ void for_each_atom(const Expr& expr, absl::FunctionRef<void(const Atom&)> visit)
   }
 }
 
-std::string format_sum(const Expr& expr, absl::FunctionRef<std::string(const Atom&)> spell) {
+std::string format_sum(const Expr& expr, absl::FunctionRef<std::string(const Atom&)> spell,
+                       std::string_view marks) {
   std::string text;
   const auto append = [&](int64_t coefficient, std::span<const AtomPtr> factors) {
     if (coefficient < 0) text += text.empty() ? "-" : " - ";
@@ -324,7 +325,7 @@ std::string format_sum(const Expr& expr, absl::FunctionRef<std::string(const Ato
     const uint64_t magnitude = coefficient < 0 ? -static_cast<uint64_t>(coefficient) : coefficient;
     const char* separator = "";
     if (magnitude != 1 || factors.empty()) {
-      text += fmt::to_string(magnitude);
+      text.append(marks).append(fmt::to_string(magnitude)).append(marks);
       separator = " * ";
     }
     for (const AtomPtr& factor : factors) text += std::exchange(separator, " * ") + spell(*factor);

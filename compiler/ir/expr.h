@@ -148,7 +148,8 @@ void for_each_atom(const Expr& expr, absl::FunctionRef<void(const Atom&)> visit)
 
 // Symbols print as s0, s1, ... and variables as i0, i1, ...
 std::string to_string(const Expr& expr);
-// Prints a sum in infix form, spelling its atoms with `spell`.
-std::string format_sum(const Expr& expr, absl::FunctionRef<std::string(const Atom&)> spell);
+// Prints a sum in infix form, spelling its atoms with `spell`. Each number stands between `marks`.
+std::string format_sum(const Expr& expr, absl::FunctionRef<std::string(const Atom&)> spell,
+                       std::string_view marks = "");
 
 }  // namespace kfuse

@@ -28,7 +28,8 @@ void for_each_part(const Expression& whole, absl::FunctionRef<void(const Express
 Expression::Expression(Node node) : node_(std::make_shared<const Node>(std::move(node))) {}
 Expression::Expression(std::string name)
     : Expression(Node{.kind = Kind::kName, .text = std::move(name)}) {}
-Expression::Expression(int number) : Expression(Node{.kind = Kind::kIndex, .index = number}) {}
+Expression::Expression(int number)
+    : Expression(Node{.kind = Kind::kNumber, .text = std::to_string(number)}) {}
 
 Expression Expression::with(Kind kind, List arguments) const {
   arguments.insert(arguments.begin(), *this);

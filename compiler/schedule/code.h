@@ -26,6 +26,7 @@ class Expression {
   enum class Kind : uint8_t {
     kName,       // `text`: a variable, a type, a device helper of codegen/cuda/, or CUDA's own.
     kLiteral,    // `literal`.
+    kNumber,     // `text`: an int that has to be known at compile time.
     kIndex,      // `index`, of type Index, whose variables `bindings` names.
     kArgument,   // The symbol `index`, in the 64 bits that the kernel was given.
     kBuffer,     // The pointer to the kernel's buffer number `buffer`.

@@ -87,7 +87,7 @@ PartCode row_after_row(const CrossedRows& schedule, const Form& form, const Poin
                       first,
                       Expression("block") * rows,
                       Expression(first) < code::index(writer.row_count()),
-                      schedule.blocks * rows,
+                      code::index(schedule.blocks * rows),
                       std::move(step)};
   };
   const StagedRows staged{schedule.along, schedule.staging.value_or(Staging{})};
@@ -97,7 +97,7 @@ PartCode row_after_row(const CrossedRows& schedule, const Form& form, const Poin
     body += over_rows("first_staged", stages->one_stage(resident_sweeps(writer, false)));
   } else {
     code::Block sweeps =
-        code::sequence(prefetch_row(writer, Expression("slot") + teams_of(schedule)),
+        code::sequence(prefetch_row(writer, Expression("slot") + code::index(teams_of(schedule))),
                        resident_sweeps(writer, false));
     body += over_rows("first_row", writer.another_row("first_row", std::move(sweeps)));
   }

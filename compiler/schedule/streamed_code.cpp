@@ -168,8 +168,8 @@ class StreamWriter {
       body += Assignment{accumulator, team_.combined(k, accumulator, piece)};
     }
     return sequence(code::Loop{"int", "piece", Expression("Team::lane")(),
-                               Expression("piece") < schedule_.pieces * spread, "Team::kLanes",
-                               team_.for_each_row(std::move(body))});
+                               Expression("piece") < code::index(schedule_.pieces * spread),
+                               "Team::kLanes", team_.for_each_row(std::move(body))});
   }
 
   static code::Condition is_writer() {

@@ -53,7 +53,7 @@ PartCode TeamWriter::part(Block body, std::span<const Sweep> sweeps) const {
   const Expression row_block = blocks == 1 ? "block"
                                : options_.team.is_interleaved
                                    ? Expression("umod")("block", code::index(row_blocks))
-                                   : Expression("block") / blocks;
+                                   : Expression("udiv")("block", code::index(blocks));
   PartCode part = part_of_teams(one_row(row_block * "Team::kRows", std::move(body)), sweeps);
   part.blocks = row_blocks * blocks;
   return part;
@@ -71,14 +71,12 @@ PartCode TeamWriter::part_of_teams(Block body, std::span<const Sweep> sweeps) co
     // A cluster's blocks are neighbours. Otherwise neighbours take neighbouring columns.
     const Expression piece =
         is_interleaved ? Expression("udiv")("block", code::index(ceil_div(row_count_, rows)))
-                       : Expression("block") % blocks;
+                       : Expression("umod")("block", code::index(blocks));
     lane = piece * all_lanes + lane;
-    all_lanes = Expression(blocks) * all_lanes;
+    all_lanes = code::index(blocks) * all_lanes;
   }
-  return {.body = sequence(
-              code::TypeAlias{"Team", team},
-              code::Declaration{code::Declaration::Kind::kCompileTime, "int", "lanes", all_lanes},
-              code::constant("int", "lane", lane), std::move(body)),
+  return {.body = sequence(code::TypeAlias{"Team", team}, code::constant("int", "lanes", all_lanes),
+                           code::constant("int", "lane", lane), std::move(body)),
           .threads = options_.team.threads(),
           .extents = {row_count_, rows_.vectors.count + lanes * blocks},
           .safe_overwrites = find_safe_overwrites(rows_, sweeps),
@@ -210,7 +208,7 @@ Block TeamWriter::for_each_row(Block body) const {
 }
 
 Expression TeamWriter::position_of_piece(const Expression& piece, int pieces) const {
-  if (!options_.team.is_interleaved) return Expression(pieces) * "row" + piece;
+  if (!options_.team.is_interleaved) return code::index(pieces) * "row" + piece;
   const Expression band = piece * code::index(row_count_) + "row";
   return rows_.vectors.is_columnwise ? band * options_.cut.width + "e" : band;
 }

@@ -197,6 +197,23 @@ __device__ inline T* stash(int offset) {
   return reinterpret_cast<T*>(dynamic_shared + offset / 16);
 }
 
+/// copy_by_block: The first `count` of kMost elements, between aligned places.
+template <int kThreads, int kMost, typename T>
+__device__ inline void copy_by_block(T* target, const T* source, Index count) {
+  constexpr int kWidth = 16 / sizeof(T);
+  constexpr int kHeld = (kMost / kWidth + kThreads - 1) / kThreads;
+  const int vectors = minimum<Index>(count, kMost) / kWidth;
+  uint4 held[kHeld];
+  for (int c = 0, k = threadIdx.x; c < kHeld; ++c, k += kThreads) {
+    if (k < vectors) held[c] = reinterpret_cast<const uint4*>(source)[k];
+  }
+  for (int c = 0, k = threadIdx.x; c < kHeld; ++c, k += kThreads) {
+    if (k < vectors) reinterpret_cast<uint4*>(target)[k] = held[c];
+  }
+  const int rest = vectors * kWidth + threadIdx.x;
+  if (rest < count && count < kMost) target[rest] = source[rest];
+}
+
 /// Tile: Accessed in vectors across the rows, and an element at a time along them.
 template <typename T, int kSide, int kWidth>
 struct alignas(16) Tile {

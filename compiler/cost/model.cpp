@@ -10,6 +10,9 @@ namespace {
 constexpr double kInstructionsPerNs = 240;
 constexpr double kSectorsPerNs = 2;
 constexpr double kRoundTripNs = 600;
+// A load also queues behind the others in flight, for this share of their time. So a copy comes
+// near the memory's rate with about 32 KiB of loads in flight on each multiprocessor.
+constexpr double kQueuedShare = 0.85;
 
 constexpr int kMaxResidentBlocks = 32;
 // The driver takes this much of a multiprocessor's shared memory for each block.
@@ -52,8 +55,10 @@ double busy_ns(const Work& work, const Target& target) {
   if (work.blocks == 0) return std::max(memory, std::max(caches, issue) / target.multiprocessors);
   const double busiest_share = std::ceil(work.blocks / target.multiprocessors) / work.blocks;
   const double one_block = (work.round_trips * kRoundTripNs + caches + issue) / work.blocks;
-  return std::max({memory, busiest_share * std::max(caches, issue),
-                   std::ceil(waves_of(work, target)) * one_block});
+  const double waves = waves_of(work, target);
+  const double waiting = std::max(waves, 1.0) * work.round_trips / work.blocks * kRoundTripNs;
+  return std::max({memory, kQueuedShare * memory + waiting, busiest_share * std::max(caches, issue),
+                   std::ceil(waves) * one_block});
 }
 
 Estimate estimate_launch(const Work& work, const Target& target) {

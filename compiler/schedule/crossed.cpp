@@ -1,6 +1,6 @@
 // The schedule of a part that reduces both along its rows and over them.
 #include "compiler/schedule/combining.h"
-#include "compiler/schedule/staged.h"
+#include "compiler/schedule/stages.h"
 #include "compiler/schedule/teams.h"
 
 namespace kfuse {
@@ -94,7 +94,7 @@ PartCode row_after_row(const CrossedRows& schedule, const Form& form, const Poin
   std::optional<StageWriter> stages;
   if (schedule.staging) {
     stages.emplace(staged, form, writer, pointers);
-    body += over_rows("first_staged", stages->one_stage(resident_sweeps(writer, false)));
+    body += over_rows("first_staged", stages->staged(resident_sweeps(writer, false)));
   } else {
     code::Block sweeps =
         code::sequence(prefetch_row(writer, Expression("slot") + code::index(teams_of(schedule))),
@@ -136,7 +136,7 @@ Proposals propose_crossed(const Form& form, const Setting& setting) {
       proposals.emplace_back(with_second_launch({along, static_cast<int>(blocks)}, form, setting));
     if (blocks >= setting.target.multiprocessors) break;
   }
-  if (const std::optional<StagedRows> staged = stage_rows(form, kLaneElements, setting)) {
+  if (const std::optional<StagedRows> staged = stage_crossing(form, kLaneElements, setting)) {
     const int64_t blocks = std::clamp<int64_t>(
         divide_up(flat.row_count.range().max, staged->staging.rows), 2,
         setting.target.multiprocessors * kResidentThreads / staged->along.team.threads());

@@ -68,8 +68,8 @@ std::string describe_either(const CombiningRows& x) {
 }
 
 std::string describe(const StagedRows& x) {
-  return fmt::format("{}, staged {} at a time in bands of {}", describe(x.along), x.staging.rows,
-                     x.staging.width);
+  return fmt::format("{}, staged {} at a time{}", describe(x.along), x.staging.rows,
+                     x.staging.band ? fmt::format(" in bands of {}", *x.staging.band) : "");
 }
 
 std::string describe(const CrossedRows& x) {

@@ -136,7 +136,7 @@ FlatPart flatten(const Part& part) {
   const std::vector<uint64_t> dependences = find_dependences(part);
   FlatPart flat{.leader = find_leader(part, dependences)};
   const Axes order =
-      order_by_stride(typical_strides(part.body[flat.leader].index, loops.extents.size()));
+      order_by_stride(average_strides(part.body[flat.leader].index, loops.extents.size()));
   flat.is_strided = is_strided(loops, order);
   flat.run = run_of(loops, order);
   // The updates that meet in an element take effect in row-major order, wherever they lie.

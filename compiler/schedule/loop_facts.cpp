@@ -33,6 +33,20 @@ Strides typical_strides(const Expr& index, size_t loop_count) {
   return strides;
 }
 
+Strides average_strides(const Expr& index, size_t loop_count) {
+  constexpr int kIterations = 32;
+  Strides strides = typical_strides(index, loop_count);
+  for (size_t loop = 0; loop < loop_count; ++loop) {
+    if (strides[loop] != 0 || !has_variable(index.variables(), static_cast<int>(loop))) continue;
+    std::array<int64_t, 64> at{};
+    const int64_t origin = estimate_index(index, at);
+    at[loop] = kIterations;
+    const int64_t moved = saturating_add(estimate_index(index, at), -origin);
+    strides[loop] = ceil_div(moved, kIterations);
+  }
+  return strides;
+}
+
 uint64_t contiguous_loops(const Strides& strides, const Shape& extents, uint64_t taken) {
   uint64_t run = 0;
   for (int64_t length = 1;;) {

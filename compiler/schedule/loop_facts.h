@@ -17,6 +17,9 @@ std::vector<uint64_t> find_dependences(const Part& part);
 // How far an access moves in one iteration of each loop, at typical sizes.
 Strides typical_strides(const Expr& index, size_t loop_count);
 
+// The same, but an index that stays for a few iterations, as in upsampling, has its average move.
+Strides average_strides(const Expr& index, size_t loop_count);
+
 // The loops, but for those in `taken`, along which an access is contiguous.
 uint64_t contiguous_loops(const Strides& strides, const Shape& extents, uint64_t taken);
 

@@ -84,13 +84,15 @@ Proposals propose_grouped(const Form& form, const Setting& setting) {
 
 // A block waits for its loads in each sweep that has any, and at each of a cluster's barriers.
 Works work_of(const ResidentRows& schedule, const Form& form, const Setting& setting) {
+  constexpr double kBarrierTrips = 0.25;  // It does not leave the chip.
   const Sweeps& sweeps = form.sweeps(true);
   const auto loads = [&](int k) { return form.flat().body[k].kind == Instruction::Kind::kLoad; };
   TeamCounter counter(form, setting.lengths.typical, schedule.team, schedule.cut);
-  int round_trips = 0;
+  double round_trips = 0;
   for (const Sweep& sweep : sweeps.list) {
     counter.add_sweep(sweep, schedule.cluster_blocks);
-    if (schedule.cluster_blocks > 1 || std::ranges::any_of(sweep.along, loads)) ++round_trips;
+    if (std::ranges::any_of(sweep.along, loads)) ++round_trips;
+    if (schedule.cluster_blocks > 1) round_trips += kBarrierTrips;
   }
   return {counter.take_rows(schedule.cluster_blocks,
                             schedule.held * schedule.cut.width * sweeps.words, round_trips)};

@@ -109,14 +109,16 @@ struct ScannedRows {
   int pieces = 1;
 };
 
-// A block takes so many neighbouring rows at a time. The accesses that are contiguous from row to
-// row go through shared memory, in bands of `width`.
+// A block takes so many neighbouring rows at a time, and some of their accesses go through shared
+// memory.
 struct Staging {
   int rows;
-  int width;
+  // The width of the bands in which it moves the accesses that are contiguous from row to row. With
+  // none, it moves those whose rows follow each other, as one run of vectors.
+  std::optional<int> band;
 };
 
-// For a part whose other tensors lie along its rows, such as the norm of a transpose.
+// For the norm of a transpose, and for short rows that are no whole number of vectors.
 struct StagedRows {
   ResidentRows along;
   Staging staging;

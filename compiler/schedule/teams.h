@@ -13,10 +13,11 @@ inline constexpr int kPreferredLaneElements = 32;
 // The largest accumulator, that of a mean and a variance.
 inline constexpr int kMostAccumulatorWords = 5;
 
-// Whether neighbouring threads should take neighbouring rows. With few rows, most of such a warp
-// would have none.
+// Whether neighbouring threads should take neighbouring rows. With few rows, most of a warp that
+// scans would have none.
 inline bool suits_columns(const FlatPart& flat) {
-  return flat.is_strided && estimate(flat.row_count) >= kWarpSize / 2;
+  const int fewest = flat.has(Instruction::Kind::kScan) ? kWarpSize / 2 : 2;
+  return flat.is_strided && estimate(flat.row_count) >= fewest;
 }
 
 // How rows are cut and shared, for teams of neighbouring threads.
@@ -70,6 +71,11 @@ double bytes_a_block(const Team& team, Cut cut, const FlatPart& flat, int64_t le
 int count_pieces(const Team& team, Cut cut, const Form& form, const Setting& setting);
 // The shared memory that a stashed load takes.
 int64_t stash_bytes(const Instruction& load, int64_t length);
+
+// If some of the form's accesses cross its rows, and enough rows of those fit shared memory. A lane
+// then holds about `lane_elements`.
+std::optional<StagedRows> stage_crossing(const Form& form, int lane_elements,
+                                         const Setting& setting);
 
 // The code of a resident row's sweeps.
 class TeamWriter;

@@ -61,6 +61,8 @@ const std::vector<Example> kExamples = {
        const Value x = b.input({kF32, {256, 128}});
        return softmax(x + transpose(b.input({kF32, {128, 256}}), Ints{1, 0}), Ints{1});
      }},
+    {"short odd rows", [](Builder& b) { return softmax(b.input({kF32, {2048, 7}}), Ints{1}); },
+     0.05},
     {"a scan", [](Builder& b) { return scan(kAdd, b.input({kF32, {16, 2048}}), 1); }},
 };
 

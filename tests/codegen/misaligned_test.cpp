@@ -54,6 +54,34 @@ TEST_CASE("a norm stages the tensors that cross its rows") {
   CHECK(run.output_traffic[1].written.bytes == 2 * tokens * length * bytes_of(dtype));
 }
 
+TEST_CASE("short rows are staged in whole vectors, however many there are") {
+  const DType dtype = GENERATE(kF16, kF32);
+  const int64_t length = GENERATE(3, 10, 49, 197);
+  constexpr Range kRange = {0, 5000};
+  Builder b({kRange});
+  const Value x = widen(b.input({dtype, {Expr::symbol(0, kRange), length}}));
+  const CompiledGraph compiled = compile_with_schedule(
+      finish(cast(softmax(x, Ints{1}), dtype), reduce(kMax, x, Ints{1}, false)), "staged");
+  for (const int64_t rows : {0, 1, 8, 255, 2049}) {
+    CAPTURE(dtype, length, rows);
+    const SimulatedRun run =
+        check_against_host(compiled, random_inputs(compiled.graph, {&rows, 1}));
+    const uint64_t bytes = rows * length * bytes_of(dtype);
+    CHECK(run.input_traffic[0].read.bytes == bytes);
+    CHECK(bytes_in_vectors(run.input_traffic[0].read) == bytes / 16 * 16);
+    CHECK(bytes_in_vectors(run.output_traffic[0].written) == bytes / 16 * 16);
+  }
+}
+
+TEST_CASE("the sum of a few columns reads each sector once") {
+  const int64_t columns = GENERATE(2, 3, 6, 12);
+  Builder b;
+  const Value x = b.input({kF32, {40000, columns}}, Layout{{columns, 1}, 32});
+  const sim::Transfers read =
+      check_against_host(compile_for_sim(finish(sum(x * x, {0})))).input_traffic[0].read;
+  CHECK(read.sectors * 32 == read.bytes);
+}
+
 TEST_CASE("a staged load keeps its guard, and the number of rows may be a symbol") {
   Builder b({{0, 1000}});
   const Value image = b.input({kF32, {Expr::symbol(0, {0, 1000}), 64, 49}});

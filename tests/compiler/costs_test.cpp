@@ -9,7 +9,7 @@ TEST_CASE("a launch takes as long as its slowest resource") {
   const Work full{.sectors = 1e6,
                   .memory_bytes = 32e6,
                   .instructions = 1e7,
-                  .round_trips = 1e4,
+                  .round_trips = 5e3,
                   .blocks = 1e4,
                   .threads = 128,
                   .registers = 32};
@@ -24,7 +24,8 @@ TEST_CASE("a launch takes as long as its slowest resource") {
   CHECK(changed(&Work::instructions, 2) == 1);
   CHECK(changed(&Work::instructions, 100) > 2);
   CHECK(changed(&Work::sectors, 8) > 2);
-  CHECK(changed(&Work::round_trips, 10) > 2);
+  CHECK(changed(&Work::round_trips, 4) > 1.2);
+  CHECK(changed(&Work::round_trips, 20) > 2);
   CHECK(changed(&Work::blocks, 1e-3) > 2);
 
   Work hungry = full;

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from bench.scoreboard.compile_time import covered
+
 ROOT = Path(__file__).parents[2]
 JOBS = """
 import torch
@@ -58,6 +60,7 @@ def test_launches_and_bytes(tmp_path, job, launches, moved_mb):
     assert finished.returncode == 0, finished.stdout + finished.stderr
     rows = [table[job][backend] for backend in ("eager", "inductor", "kfuse")]
     assert tuple(row["launches"] for row in rows) == launches
+    assert [0 < row["compile_s"] < row["cold_s"] for row in rows] == [False, True, True]
     assert tuple(row["moved_mb"] for row in rows) == pytest.approx(moved_mb, rel=0.01)
     assert not any("gpu_ms" in row for row in rows)
 
@@ -66,3 +69,7 @@ def test_a_job_that_fails_is_named_and_fails_the_run(tmp_path):
     finished, table = scoreboard(tmp_path, "broken", "--backends", "eager")
     assert finished.returncode == 1
     assert table == {"broken": {"eager": "ValueError: no such model"}}
+
+
+def test_compile_times_that_overlap_count_once():
+    assert covered([(5, 6), (0, 2), (1, 3), (1.5, 2.5)]) == 4

@@ -57,6 +57,9 @@ def trace(
         graphs[part] = run
         if part != "backward":
             run.prepare()
+        elif not options.tunes:
+            # Its plan is made while the forward pass runs, which would disturb a timing.
+            run.ask()
         if options.replays:
             capture = plan_capture(traced, place, options, part)
             run = replayers[part] = Replayer(run, capture, replayers.get("forward"))

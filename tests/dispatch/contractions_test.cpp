@@ -30,9 +30,9 @@ TEST_CASE("quantised weights are widened in registers while the rows are few") {
     CHECK(result.choices() == Words{"a generated kernel at kernels/f16/any"});
     CHECK(result.steps() == "kernel");
   }
-  // Weights that lie by rows are summed down their columns, in pieces that a second launch adds.
-  CHECK(dispatched(dequantised_product("1", {}) + pytorchs_product("1", "w")).steps() ==
-        "kernel, kernel");
+  // Weights that lie by rows are summed down their columns.
+  CHECK(dispatched(dequantised_product("1", {}) + pytorchs_product("1", "w")).choices() ==
+        Words{"a generated kernel at kernels/f16/any"});
   CHECK(onnx("64").steps() == "kernel, matrix product");
   CHECK(pytorch("64").steps() == "kernel, aten.mm.default");
 }

@@ -6,6 +6,7 @@ This reaches into the private parts of PyTorch 2.11 and Triton 3.6.
 import re
 import subprocess
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
@@ -45,7 +46,7 @@ def trace(workload: Workload) -> Trace:
     """Compiles it as torch.compile does by default, and watches its second call."""
     candidates: list[list[Launch]] = []
     choices: dict[CachingAutotuner, list[Any]] = {}
-    run = CachingAutotuner.run
+    run: Callable[..., Any] = CachingAutotuner.run
 
     def note_choices(tuner: Any, *arguments: Any, **settings: Any) -> Any:
         """The first run drops all but one."""
@@ -60,7 +61,7 @@ def trace(workload: Workload) -> Trace:
 
     torch.compiler.reset()
     # Each of these, and a warm cache, would hide the PTX or all but one configuration.
-    settings = {"use_static_cuda_launcher": False, "compile_threads": 1}
+    settings: dict[str, Any] = {"use_static_cuda_launcher": False, "compile_threads": 1}
     compiled = torch.compile(workload.fn, dynamic=False, options=settings)
     inputs = workload.inputs(device="cuda")
     with fresh_cache(), mock.patch.object(CachingAutotuner, "run", note_choices):

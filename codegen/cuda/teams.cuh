@@ -168,7 +168,8 @@ __device__ inline void scan_piece(T* values, Carry* carries, T identity, Combine
     __syncthreads();
     if (threadIdx.x < kColumns * Team::kRows) {
       T sum = sums[0][threadIdx.x] = identity;
-      for (int w = 1; w <= kWarps; ++w) sums[w][threadIdx.x] = sum = combiner(sum, sums[w][threadIdx.x]);
+      for (int w = 1; w <= kWarps; ++w)
+        sums[w][threadIdx.x] = sum = combiner(sum, sums[w][threadIdx.x]);
     }
     __syncthreads();
     for (int e = 0; e < kColumns; ++e) {

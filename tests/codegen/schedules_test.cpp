@@ -164,7 +164,8 @@ TEST_CASE("a store that widens is made by pairs of lanes") {
   const Value y = GENERATE(false, true) ? softmax(x, Ints{1}) : x;
   const CompiledGraph compiled = compile_for_sim(finish(y));
   CHECK(compiled.mentions("store_in_pairs"));
-  check_moved_once_in_vectors(check_against_host(compiled).output_traffic[0].written, 5 * length * 4);
+  check_moved_once_in_vectors(check_against_host(compiled).output_traffic[0].written,
+                              5 * length * 4);
 }
 
 TEST_CASE("groups within a row are reduced in the row's kernel") {

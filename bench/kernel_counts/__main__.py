@@ -86,17 +86,17 @@ def main() -> int:
     if rows:
         print(table(rows), end="\n\n")
     ours = [rows[name] for name in names if name in rows]
-    print(f"kfuse: {_totals(ours, len(names))}")
+    print(f"kfuse: {_totals(ours)}")
     if arguments.inductor:
         theirs = [counts for name, counts in rows.items() if name.endswith(_THEIRS)]
-        print(f"TorchInductor: {_totals(theirs, len(names))}")
+        print(f"TorchInductor: {_totals(theirs)}")
     print("Misses are in bold. Not measured on a GPU.")
-    return 0 if len(rows) == len(jobs) and not any(counts.misses() for counts in ours) else 1
+    return 0 if len(ours) == len(names) and not any(counts.misses() for counts in ours) else 1
 
 
-def _totals(rows: list[Counts], workloads: int) -> str:
+def _totals(rows: list[Counts]) -> str:
     launches, meeting = sum(x.launches for x in rows), sum(not x.misses() for x in rows)
-    return f"{launches} launches, and {meeting} of {workloads} workloads meet every target."
+    return f"{launches} launches, and {meeting} of {len(rows)} workloads meet every target."
 
 
 if __name__ == "__main__":

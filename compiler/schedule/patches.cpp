@@ -22,6 +22,7 @@ struct Unrolled {
 
   static Part unroll_by(const Part& part, const PatchShape& shape) {
     std::vector<UnrolledLoop> loops;
+    loops.reserve(shape.size());
     for (int loop = 0; loop < std::ssize(shape); ++loop)
       loops.push_back(neighbours_of(part.loops, loop, shape[loop]));
     return unroll(part, loops);

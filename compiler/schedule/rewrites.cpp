@@ -117,6 +117,7 @@ std::optional<Part> pair_halves(const Part& part) {
   if (!loop || !loads_a_tensor_twice(part)) return std::nullopt;
 
   std::vector<UnrolledLoop> loops;
+  loops.reserve(part.loops.extents.size());
   for (int k = 0; k < std::ssize(part.loops.extents); ++k)
     loops.push_back(neighbours_of(part.loops, k, 1));
   const Expr half = floor_div(part.loops.extents[*loop], 2);

@@ -16,6 +16,8 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 _MAX_SYMBOL = 2**48
 # No part of a SIZE may reach this. Python's integers do not wrap, and a kernel's do.
 _MAX_INTEGER = 2**62
+# What stands for a symbol that has no example value.
+_TYPICAL_SIZE = 4096
 
 # For each kind of expression: what opens it, and what stands between two operands.
 _SPELLINGS = (
@@ -53,6 +55,15 @@ def is_integer(example: object) -> bool:
 
 def expression(size: int | torch.SymInt) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
+def typical_value(size: int | torch.SymInt) -> int:
+    """The one that was traced, with no guard on it."""
+    hint = size.node.hint if isinstance(size, torch.SymInt) else size
+    if hint is None:
+        unknown = expression(size)
+        hint = unknown.subs(dict.fromkeys(unknown.free_symbols, _TYPICAL_SIZE))
+    return int(hint)
 
 
 class Symbols:

@@ -10,6 +10,7 @@ from torch._dynamo.backends.common import aot_autograd
 
 from kfuse.torch import _autograd
 from kfuse.torch._compiled import CompiledGraph
+from kfuse.torch._convolutions import pare_convolutions
 from kfuse.torch._decompositions import decompositions
 from kfuse.torch._flex import compile_flex_attention
 from kfuse.torch._grouped_heads import share_repeated_heads
@@ -43,6 +44,7 @@ def trace(
         offered.extend(_autograd.take_donated_buffers())
         if part == "inference":
             share_repeated_heads(traced)
+            pare_convolutions(traced)
         unwrap_repeated_draws(traced)
         if part == "forward":
             new.update(_autograd.made_by_pytorch(traced))

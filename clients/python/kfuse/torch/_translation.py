@@ -19,11 +19,8 @@ from kfuse.torch._attributes import Attributes, Message
 from kfuse.torch._causes import Site, site_of
 from kfuse.torch._pickling import Packed
 from kfuse.torch._scalars import WORD_MAX, HostScalars
-from kfuse.torch._sizes import Check, Symbols, expression
+from kfuse.torch._sizes import Check, Symbols, typical_value
 from kfuse.torch._values import DTYPES, Value, Values
-
-# What orders strides that have no example value.
-_TYPICAL_SIZE = 4096
 
 
 @dataclass(frozen=True)
@@ -196,7 +193,7 @@ class _Translator:
         roots = {value.root for value in returned}
         needed = roots | {value.root for update in self.updates for value in update}
         examples = [value.example for value in self.arguments]
-        sizes = [min(max(_typical(s.read(examples)), s.low), s.high) for s in self.symbols]
+        sizes = [min(max(typical_value(s.read(examples)), s.low), s.high) for s in self.symbols]
         needs_version_2 = self.scalars.are_used or any("as_written" in x for x in self._nodes)
         return Translation(
             assumed=Assumptions(),
@@ -317,21 +314,13 @@ class _Translator:
 def _dense_strides(value: Value) -> tuple[str, ...]:
     if value.layout is None:
         return ()
-    typical = [_typical(stride) for stride in value.example.stride()]
+    typical = [typical_value(stride) for stride in value.example.stride()]
     strides, product = [""] * len(typical), "1"
     for axis in sorted(range(len(typical)), key=lambda axis: (typical[axis], -axis)):
         strides[axis], size = product, value.layout.shape[axis]
         is_constant = product.isdigit() and size.isdigit()
         product = str(int(product) * int(size)) if is_constant else f"{product} * {size}"
     return tuple(strides)
-
-
-def _typical(size: int | torch.SymInt) -> int:
-    hint = size.node.hint if isinstance(size, torch.SymInt) else size
-    if hint is None:
-        unknown = expression(size)
-        hint = unknown.subs(dict.fromkeys(unknown.free_symbols, _TYPICAL_SIZE))
-    return int(hint)
 
 
 def _type_of(value: Value) -> Message:

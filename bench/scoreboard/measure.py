@@ -2,12 +2,14 @@
 
 import argparse
 import contextlib
+import importlib.util
 import json
-import runpy
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -61,6 +63,14 @@ def _times_of(step: Callable[[], object]) -> tuple[float, float]:
     return host * 1e3, start.elapsed_time(end)
 
 
+def _import(file: str) -> ModuleType:
+    """TorchDynamo imports the module of each function that it inlines, by name."""
+    spec: Any = importlib.util.spec_from_file_location("scoreboard_jobs", file)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file")
@@ -76,7 +86,7 @@ def main() -> None:
             return fn
         return torch.compile(fn, backend=arguments.backend, mode=arguments.mode or None)
 
-    job = runpy.run_path(arguments.file)[f"job_{arguments.job}"]
+    job = getattr(_import(arguments.file), f"job_{arguments.job}")
     with taking_turns(arguments.lock) if arguments.lock else contextlib.nullcontext():
         with torch.device("cuda"):
             step = job(compile_for_backend)

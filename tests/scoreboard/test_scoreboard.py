@@ -13,10 +13,18 @@ ROOT = Path(__file__).parents[2]
 JOBS = """
 import torch
 
+class Chain(torch.nn.Module):
+    def __init__(self, y):
+        super().__init__()
+        self.y = y
+
+    def forward(self, x):
+        return torch.sin(x + self.y) @ self.y
+
 def job_chain(compile):
     x, y = torch.zeros(2, 1000, 1000)
-    fn = compile(lambda x, y: (x + y).sin() @ y)
-    return lambda: fn(x, y).shape
+    fn = compile(torch.nn.Sequential(Chain(y)))
+    return lambda: fn(x).shape
 
 def job_lookup(compile):
     table, cache = torch.zeros(2, 100_000, 500).unbind()

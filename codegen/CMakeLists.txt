@@ -8,7 +8,7 @@ kfuse_embed("${KFUSE_GENERATED_DIR}/codegen/embedded_sources.inc"
   cuda/online.cuh cuda/random.cuh cuda/teams.cuh ${templates})
 
 kfuse_library(kfuse_codegen
-  SOURCES host_writer.cpp kernel_table.cpp launch_writer.cpp plan_tables.cpp plan_writer.cpp
-          printer.cpp sources.cpp spelling.cpp trial_writer.cpp
-  PUBLIC kfuse_compiler kfuse_tuning)
+  SOURCES host_writer.cpp kernel_binary.cpp kernel_table.cpp launch_writer.cpp plan_tables.cpp
+          plan_writer.cpp printer.cpp sources.cpp spelling.cpp trial_writer.cpp
+  PUBLIC kfuse_compiler kfuse_nvrtc kfuse_tuning)
 target_include_directories(kfuse_codegen SYSTEM PRIVATE "${KFUSE_GENERATED_DIR}")

@@ -98,9 +98,12 @@ std::string print_parameters(const Function& function, const LaunchCode& launch,
   return fmt::to_string(fmt::join(parameters, ",\n"));
 }
 
+constexpr std::string_view kLaunchBounds = "__launch_bounds__(";
+constexpr std::string_view kOneBlock = ", 1";
+
 std::string print_attributes(const Function& function) {
-  std::string text = fmt::format("__launch_bounds__({}{})", function.threads,
-                                 function.needs_registers ? ", 1" : "");
+  std::string text = fmt::format("{}{}{})", kLaunchBounds, function.threads,
+                                 function.needs_registers ? kOneBlock : "");
   if (function.cluster_blocks > 1)
     text += fmt::format(" __cluster_dims__({}, 1, 1)", function.cluster_blocks);
   return text;
@@ -164,6 +167,13 @@ int64_t bits_of_constant(std::string_view constant) {
   uint64_t integer = 0;
   std::from_chars(constant.begin(), constant.end(), integer);
   return static_cast<int64_t>(integer);
+}
+
+std::optional<std::string> needing_registers(std::string source) {
+  const size_t after_threads = source.find_first_of(",)", source.find(kLaunchBounds));
+  if (after_threads == std::string::npos || source[after_threads] == ',') return std::nullopt;
+  source.insert(after_threads, kOneBlock);
+  return source;
 }
 
 }  // namespace kfuse

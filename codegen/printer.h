@@ -33,4 +33,7 @@ KernelDraft draft_cuda(const Function& function, const LaunchCode& launch,
 KernelSource print_cuda(const KernelDraft& draft, std::span<const std::optional<int>> passed = {});
 int64_t bits_of_constant(std::string_view constant);
 
+// What print_cuda() would have given with Function::needs_registers, unless `source` is that.
+std::optional<std::string> needing_registers(std::string source);
+
 }  // namespace kfuse

@@ -15,7 +15,8 @@ kfuse_source_hash(hashes compiler_source_hash
   GLOB support/* proto/* compiler/* codegen/* server/jobs.cpp server/request_target.*
        server/translation.* server/worker.proto)
 kfuse_source_hash(hashes nvrtc_source_hash
-  GLOB codegen/nvrtc/* proto/kfuse/v1/plan.proto server/jobs.cpp server/worker.proto)
+  GLOB codegen/kernel_binary.cpp codegen/nvrtc/* codegen/printer.cpp proto/kfuse/v1/plan.proto
+       server/jobs.cpp server/worker.proto)
 
 kfuse_library(kfuse_translation SOURCES request_target.cpp translation.cpp PUBLIC kfuse_codegen)
 

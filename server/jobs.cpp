@@ -1,8 +1,9 @@
 #include "server/jobs.h"
 
-#include <chrono>
 #include <utility>
+#include "codegen/kernel_binary.h"
 
+#include "codegen/kernel_binary.h"
 #include "compiler/dialects/unnamed_sizes.h"
 #include "kfuse/v1/plan.pb.h"
 #include "kfuse/v1/service.pb.h"
@@ -56,7 +57,7 @@ absl::StatusOr<worker::Answer> answer_draft(std::string bytes, int arch, Drafter
 
 absl::StatusOr<worker::Answer> answer_kernel(const Nvrtc& nvrtc, const std::string& source,
                                              int arch) {
-  KFUSE_ASSIGN_OR_RETURN(KernelBinary binary, nvrtc.compile(source, arch));
+  KFUSE_ASSIGN_OR_RETURN(KernelBinary binary, compile_kernel(nvrtc, source, arch));
   v1::Kernel entry;
   entry.set_ptx(std::move(binary.ptx));
   entry.set_cubin(std::move(binary.cubin));

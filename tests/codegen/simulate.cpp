@@ -1,7 +1,7 @@
 #include "tests/codegen/simulate.h"
 
 #include "clients/runtime/tensor_run.h"
-#include "codegen/nvrtc/nvrtc.h"
+#include "codegen/kernel_binary.h"
 #include "codegen/plan_writer.h"
 #include "compiler/reference/evaluate.h"
 #include "compiler/reference/expect.h"
@@ -28,7 +28,8 @@ absl::StatusOr<CompiledGraph> try_compile_for_sim(const Graph& graph,
     if (launch->position == 0) compiled.schedules += to_string(launch->kernel->schedule);
   }
   for (v1::Kernel& kernel : *plan.mutable_kernels()) {
-    const absl::StatusOr<KernelBinary> binary = kNvrtc->compile(kernel.source(), target.arch);
+    const absl::StatusOr<KernelBinary> binary =
+        compile_kernel(*kNvrtc, kernel.source(), target.arch);
     if (!binary.ok()) return with_context(binary.status(), kernel.source());
     kernel.set_ptx(binary->ptx);
     kernel.set_cubin(binary->cubin);

@@ -17,8 +17,8 @@ int vectors_in_flight(const Form& form, Cut cut) {
   const Sweeps& sweeps = form.sweeps(false);
   const bool is_narrow = cut.width * bytes_of(flat.body[flat.leader].dtype) < kVectorBytes;
   if (is_narrow || has_many_accumulators(flat, cut)) {
-    const int vectors = kBytesForLoads / (cut.width * std::max(sweeps.bytes, 1));
-    return static_cast<int>(std::bit_floor<unsigned>(std::clamp(vectors, 1, 8)));
+    const int64_t vectors = divide_up(kBytesForLoads, cut.width * std::max(sweeps.bytes, 1));
+    return static_cast<int>(std::clamp<int64_t>(vectors, 1, 8));
   }
   const int words = std::max(48 - 2 * accumulator_words(flat, cut), kBytesForLoads / 4);
   const int vectors = words / (cut.width * std::max(sweeps.words, 1));
@@ -112,6 +112,19 @@ void propose_spread(const Form& form, bool is_online, Setting setting, Proposals
   propose_splits(rows, columns, setting, proposals);
 }
 
+// Whether whole rows would leave most multiprocessors without a block, for longer than a split's
+// further launches take. The splits are then preferred.
+bool leaves_gpu_idle(const StreamedRows& rows, const FlatPart& flat, const Setting& setting) {
+  constexpr int kLaunches = 3;
+  const Target& target = setting.target;
+  const auto blocks =
+      static_cast<double>(divide_up(likely(bands_of(flat, rows.cut)), rows.team.rows));
+  const Work whole{.memory_bytes =
+                       blocks * bytes_a_block(rows.team, rows.cut, flat, setting.lengths.typical)};
+  return 2 * blocks < target.multiprocessors &&
+         busy_ns(whole, target) > kLaunches * target.launch_ns;
+}
+
 }  // namespace
 
 int64_t stash_bytes(const Instruction& load, int64_t length) {
@@ -131,8 +144,11 @@ Proposals propose_streamed(const Form& form, const Setting& setting) {
     proposals.emplace_back(rows);
   }
   if (!setting.may_add_launches) return proposals;
+  const auto whole = std::ssize(proposals);
   propose_splits(*split, streamed, setting, proposals);
   propose_spread(form, split->is_online, setting, proposals);
+  if (leaves_gpu_idle(*split, streamed.flat(), setting))
+    std::ranges::rotate(proposals, proposals.begin() + whole);
   return proposals;
 }
 

@@ -269,5 +269,15 @@ TEST_CASE("the backward pass of a norm reads its inputs once") {
   }
 }
 
+TEST_CASE("rows too few for half the GPU are split, unless they are soon read") {
+  const auto [rows, length, is_split] = GENERATE(table<int64_t, int64_t, bool>(
+      {{64, 200'704, true}, {64, 65'536, false}, {128, 200'704, false}}));
+  Builder b;
+  const CompiledGraph compiled =
+      compile_for_sim(finish(sum(widen(b.input({kBF16, {rows, length}})), {1})));
+  CAPTURE(rows, length, compiled.schedules);
+  CHECK(compiled.uses("split in") == is_split);
+}
+
 }  // namespace
 }  // namespace kfuse::testing

@@ -82,7 +82,9 @@ Team combining_team_for(const FlatPart& flat, int pieces) {
 
 void propose_splits(StreamedRows rows, const Form& form, const Setting& setting,
                     Proposals& proposals) {
-  const int pieces = count_pieces(rows.team, rows.cut, form, setting);
+  // Spread rows have no form but a split one.
+  const int pieces =
+      std::max(count_pieces(rows.team, rows.cut, form, setting), rows.spread > 1 ? 2 : 1);
   const std::vector<Sweep>& sweeps = form.sweeps(false).list;
   const bool streams_again = sweeps.size() > 2 || !sweeps.back().along.empty();
   // Every piece of a later sweep then reads the results of all, which must stay under a quarter of

@@ -215,6 +215,14 @@ TEST_CASE("a channels-last group norm moves in vectors, and stores each statisti
   CHECK(run.input_traffic[0].read.accesses[4] * 16 == run.input_traffic[0].read.bytes);
 }
 
+TEST_CASE("a channels-last group norm of small images can be spread too") {
+  const int64_t pixels = GENERATE(2, 49, 784);
+  Builder b;
+  const Moments of_groups = moments(widen(b.input({kF16, {3, pixels, 32, 4}})), Ints{1, 3});
+  const Value y = of_groups.centred * pointwise(kRsqrt, of_groups.sum_of_squares);
+  check_against_host(compile_with_schedule(finish(y), "to a row"));
+}
+
 TEST_CASE("what one kernel leaves for another lies as the images that it comes from") {
   const bool is_channels_last = GENERATE(false, true);
   Builder b;

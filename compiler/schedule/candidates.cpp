@@ -2,6 +2,7 @@
 
 #include "compiler/schedule/limits.h"
 #include "compiler/schedule/parts.h"
+#include "compiler/schedule/teams.h"
 #include "support/status.h"
 
 namespace kfuse {
@@ -42,7 +43,8 @@ int threads_of(const PartSchedule& schedule) {
 
 // What each variant is for: rows that a warp holds, rows that a block holds, and the rest. A row
 // that is read only once gains nothing from being held, and just needs enough lanes. Rows too few
-// to fill the GPU get one more, for those long enough to split.
+// to fill the GPU get one more, for those long enough to split. A block takes many columns at once,
+// so those are worth splitting as soon as they are not short.
 std::vector<RowLengths> divide_lengths(const Form& form, const Target& target) {
   struct Bound {
     int64_t most;
@@ -57,6 +59,7 @@ std::vector<RowLengths> divide_lengths(const Form& form, const Target& target) {
       std::ranges::count(form.sweeps(true).is_kept, true) > 0)
     bounds.push_back({8192, 32768});
   if (likely(flat.row_count) < target.multiprocessors) bounds.push_back({1 << 16, 1 << 24});
+  if (suits_columns(flat)) bounds = {{bounds.front().most, bounds.back().typical_beyond}};
   std::vector<RowLengths> variants;
   for (const auto& [most, typical_beyond] : bounds) {
     if (most < rest.least || most >= rest.most) continue;

@@ -88,9 +88,12 @@ void propose_splits(StreamedRows rows, const Form& form, const Setting& setting,
   const std::vector<Sweep>& sweeps = form.sweeps(false).list;
   const bool streams_again = sweeps.size() > 2 || !sweeps.back().along.empty();
   // Every piece of a later sweep then reads the results of all, which must stay under a quarter of
-  // its own elements.
+  // its own elements. Columns have another way, so for them that must hold at any length.
+  const int64_t length = rows.team.is_interleaved
+                             ? std::min(setting.lengths.typical, setting.lengths.least)
+                             : setting.lengths.typical;
   const double most_squared =
-      static_cast<double>(setting.lengths.typical) / (4 * kMostAccumulatorWords * rows.spread);
+      static_cast<double>(length) / (4 * kMostAccumulatorWords * rows.spread);
   const auto few = static_cast<int>(std::min<double>(pieces, std::sqrt(most_squared)));
   rows.pieces = streams_again ? few : pieces;
   if (rows.pieces > 1 && (streams_again || !rows.team.is_interleaved)) proposals.emplace_back(rows);

@@ -277,6 +277,23 @@ TEST_CASE("the backward pass of a norm reads its inputs once") {
   }
 }
 
+TEST_CASE("columns of a symbolic length fill the GPU, and read their partial results seldom") {
+  constexpr Range kRange{1, 1 << 20};
+  Builder b({kRange, kRange});
+  const Shape shape = {Expr::symbol(0, kRange), Expr::symbol(1, kRange), 64};
+  const Value x = b.input({kF32, shape});
+  const CompiledGraph compiled = compile_for_sim(finish(x - sum(x, {0, 1})));
+  const Ints sizes = GENERATE(Ints{1, 1025}, Ints{64, 196}, Ints{65, 1024});
+  const SimulatedRun run = check_against_host(compiled, random_inputs(compiled.graph, sizes));
+  CAPTURE(sizes, compiled.schedules);
+  uint64_t read_bytes = 0;
+  for (const auto& [name, traffic] : run.counters.buffers) read_bytes += traffic.read.bytes;
+  // Each thread reads a vector of totals. Were each block to read all pieces, it would be 285 MB.
+  constexpr uint64_t kBytesOfTotals = 16 << 20;
+  CHECK(read_bytes <= run.input_traffic[0].read.bytes + kBytesOfTotals);
+  CHECK(run.counters.blocks >= 132);
+}
+
 TEST_CASE("rows too few for half the GPU are split, unless they are soon read") {
   const auto [rows, length, is_split] = GENERATE(table<int64_t, int64_t, bool>(
       {{64, 200'704, true}, {64, 65'536, false}, {128, 200'704, false}}));

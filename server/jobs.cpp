@@ -1,7 +1,7 @@
 #include "server/jobs.h"
 
+#include <chrono>
 #include <utility>
-#include "codegen/kernel_binary.h"
 
 #include "codegen/kernel_binary.h"
 #include "compiler/dialects/unnamed_sizes.h"
